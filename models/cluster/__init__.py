@@ -1,0 +1,1 @@
+"""Slim views of Kubernetes objects: only the fields that gpurefit reads."""

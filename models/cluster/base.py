@@ -1,0 +1,114 @@
+"""What all Kubernetes objects share."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from pydantic import AliasPath, BaseModel, ConfigDict, Field, field_validator
+from pydantic.alias_generators import to_camel
+
+
+def at(path: str, default: Any = None) -> Any:
+    """A field that is read from a dotted path of the API's JSON."""
+    alias = AliasPath(*path.split("."))
+    if isinstance(default, dict):
+        return Field(default_factory=dict, validation_alias=alias)
+    return Field(default=default, validation_alias=alias)
+
+
+class Slim(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        alias_generator=to_camel,
+        validate_by_name=True,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
+
+
+class Owner(Slim):
+    api_version: str = ""
+    kind: str
+    name: str
+    uid: str = ""
+    controller: bool = False
+
+
+class Condition(Slim):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+    last_heartbeat_time: datetime | None = None
+
+
+class Requirement(Slim):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+        return False
+
+
+class Selector(Slim):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            requirement.matches(labels) for requirement in self.match_expressions
+        )
+
+
+class KubeObject(Slim):
+    name: str = at("metadata.name", ...)
+    namespace: str = at("metadata.namespace", "")
+    uid: str = at("metadata.uid", "")
+    resource_version: str = at("metadata.resourceVersion", "")
+    labels: dict[str, str] = at("metadata.labels", {})
+    annotations: dict[str, str] = at("metadata.annotations", {})
+    owners: tuple[Owner, ...] = at("metadata.ownerReferences", ())
+    created_at: datetime | None = at("metadata.creationTimestamp")
+    deleted_at: datetime | None = at("metadata.deletionTimestamp")
+
+    @field_validator("annotations")
+    @classmethod
+    def _without_applied_copy(cls, annotations: dict[str, str]) -> dict[str, str]:
+        # A second copy of the whole object, secrets in its env included.
+        annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
+        return annotations
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def controller(self) -> Owner | None:
+        return next((owner for owner in self.owners if owner.controller), None)
+
+
+class WithConditions(KubeObject):
+    conditions: tuple[Condition, ...] = at("status.conditions", ())
+
+    def condition(self, type_: str) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == type_), None)
+
+    def has(self, type_: str) -> bool:
+        condition = self.condition(type_)
+        return condition is not None and condition.status == "True"
+
+
+class ConfigMap(KubeObject):
+    data: dict[str, str] = {}

@@ -1,0 +1,55 @@
+"""A node, with the marks that gpurefit keeps on it."""
+
+from functools import cached_property
+
+from models import keys
+from models.cluster.base import Slim, WithConditions, at
+from models.history import Visit, read_history
+
+
+class Taint(Slim):
+    key: str
+    effect: str
+    value: str | None = None
+    # Kept as text: a patch rewrites the whole list, and must hand others' taints back unaltered.
+    time_added: str | None = None
+
+
+class Node(WithConditions):
+    unschedulable: bool = at("spec.unschedulable", False)
+    taints: tuple[Taint, ...] = at("spec.taints", ())
+    capacity: dict[str, str] = at("status.capacity", {})
+    allocatable: dict[str, str] = at("status.allocatable", {})
+    boot_id: str = at("status.nodeInfo.bootID", "")
+
+    @cached_property
+    def ready(self) -> bool:
+        return self.has("Ready")
+
+    @property
+    def state(self) -> str | None:
+        return self.labels.get(keys.STATE)
+
+    @property
+    def token(self) -> str | None:
+        return self.annotations.get(keys.TOKEN)
+
+    @property
+    def reason(self) -> str:
+        return self.annotations.get(keys.REASON, "")
+
+    @property
+    def hold(self) -> str | None:
+        return self.annotations.get(keys.HOLD)
+
+    @property
+    def changed(self) -> bool:
+        """Whether something was done to the machine that no validation has followed."""
+        return keys.CHANGED in self.annotations
+
+    @cached_property
+    def history(self) -> tuple[Visit, ...]:
+        return read_history(self.annotations.get(keys.HISTORY, "[]"))
+
+    def tainted(self, key: str) -> bool:
+        return any(taint.key == key for taint in self.taints)

@@ -1,0 +1,183 @@
+"""Turns the bytes of a spec or a policy into a model, or into one line that says what is wrong."""
+
+import codecs
+import difflib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar, get_args
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 20
+# YAML aliases let a small file expand without bound.
+MAX_VALUES = 50_000
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class InputError(Exception):
+    """The user's input is at fault. The message is one line and names the cause."""
+
+
+def read_document(model: type[Model], content: bytes | str) -> Model:
+    if len(content) > MAX_BYTES:
+        raise InputError(f"larger than the limit of {MAX_BYTES // 1024} KiB")
+    data = _parse(content if isinstance(content, str) else decode(content))
+    return validate(model, {} if data is None else data)
+
+
+def validate(model: type[Model], data: object) -> Model:
+    if not isinstance(data, dict):
+        raise InputError(f"expected one object with keys and values, not {type(data).__name__}")
+    try:
+        return model.model_validate(_without_empty_keys(data))
+    except ValidationError as error:
+        raise InputError(_explain(model, error)) from None
+
+
+def decode(content: bytes) -> str:
+    """Text as editors and PowerShell save it: UTF-8, UTF-16 or UTF-32, with or without a BOM."""
+    encoding = json.detect_encoding(content)
+    try:
+        return codecs.decode(content, encoding)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"line {line}: not UTF-8 or UTF-16 text; save the file as UTF-8") from None
+
+
+class _Loader(yaml.SafeLoader):
+    """Keeps as text whatever YAML would alter: 31.40, 010, 22:00, dates, `on` and `no`."""
+
+    def construct_plain(self, node: yaml.ScalarNode) -> object:
+        text: str = node.value
+        if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
+            return int(text)
+        return {"true": True, "false": False}.get(text.lower(), text)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        _unique([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
+        return super().construct_mapping(node, deep)
+
+
+for _tag in ("int", "float", "bool", "timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_plain)
+
+
+def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    seen: dict[str, object] = {}
+    for key, value in pairs:
+        if key in seen:
+            raise InputError(f"{_printable(key)}: given twice")
+        seen[key] = value
+    return seen
+
+
+def _parse(text: str) -> object:
+    try:
+        data = json.loads(text, parse_float=str, parse_constant=str, object_pairs_hook=_unique)
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError:
+        data = _parse_yaml(text)
+    for count, depth in enumerate(_depths(data)):
+        if depth > MAX_DEPTH:
+            raise _too_deep()
+        if count > MAX_VALUES:
+            raise _too_many()
+    return data
+
+
+def _parse_yaml(text: str) -> object:
+    try:
+        _check_expansion(text)
+        documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise InputError(f"{line}not valid YAML or JSON: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"not valid YAML or JSON: {str(error).splitlines()[0]}") from None
+    if len(documents) > 1:
+        raise InputError(f"holds {len(documents)} YAML documents; expected one")
+    return documents[0] if documents else None
+
+
+def _check_expansion(text: str) -> None:
+    """Measures the document from the parser's events, before anything recurses or merges."""
+    values = 0
+    opened: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
+    for event in yaml.parse(text, _Loader):
+        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before = opened.pop()
+            sizes[anchor] = values - values_before
+        if len(opened) > MAX_DEPTH:
+            raise _too_deep()
+        if values > MAX_VALUES:
+            raise _too_many()
+
+
+def _depths(data: object, depth: int = 0) -> Iterator[int]:
+    yield depth
+    if isinstance(data, dict | list):
+        for child in data.values() if isinstance(data, dict) else data:
+            yield from _depths(child, depth + 1)
+
+
+def _too_deep() -> InputError:
+    return InputError(f"nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+def _too_many() -> InputError:
+    return InputError(f"holds more than the limit of {MAX_VALUES} values")
+
+
+def _without_empty_keys(data: dict[Any, Any]) -> dict[Any, Any]:
+    """A section whose lines are all commented out reads as absent. An empty selector must not widen."""
+    return {key: value for key, value in data.items() if value is not None or str(key).endswith("Selector")}
+
+
+def _explain(model: type[BaseModel], error: ValidationError) -> str:
+    # A misspelt key also makes the right one missing; the misspelling is the cause.
+    problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    location = problem["loc"]
+    field = ".".join(_printable(part) for part in location if part != "[key]")
+    match problem["type"]:
+        case "extra_forbidden":
+            known = _keys_at(model, location[:-1])
+            nearest = difflib.get_close_matches(str(location[-1]), known, n=1, cutoff=0.5)
+            hint = f"did you mean {nearest[0]}?" if nearest else f"known keys are {', '.join(known)}"
+            message = f"unknown key; {hint}"
+        case "missing":
+            message = "required"
+        case "model_type" | "dict_type":
+            message = "expected keys and values"
+        case _:
+            message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return f"{field}: {message}" if field else message
+
+
+def _keys_at(model: type[BaseModel], path: Sequence[int | str]) -> list[str]:
+    for part in path:
+        for field in model.model_fields.values():
+            if field.alias == part:
+                model = next(_models_in(field.annotation), model)
+                break
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
+
+
+def _printable(key: object) -> str:
+    text = str(key)[:70]
+    return text if text.isprintable() else repr(text)

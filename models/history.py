@@ -1,0 +1,75 @@
+"""What gpurefit remembers on a node: its last few times out of service."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from enum import StrEnum
+from functools import lru_cache
+
+from pydantic import TypeAdapter, ValidationError
+
+from models.ledger import Purpose
+from models.values import Record
+
+KEPT = 10
+
+
+class State(StrEnum):
+    """Values of the node's state label."""
+
+    CORDONED = "cordoned"
+    DRAINING = "draining"
+    INSTALLING = "installing"
+    REBOOTING = "rebooting"
+    VALIDATING = "validating"
+    HELD = "held"
+    QUARANTINED = "quarantined"
+
+
+class Outcome(StrEnum):
+    UPGRADED = "upgraded"
+    UNCHANGED = "unchanged"
+    REBOOTED = "rebooted"
+    HELD = "held"
+    RELEASED = "released"
+    ROLLED_BACK = "rolled-back"
+    GIVEN_BACK = "given-back"
+    QUARANTINED = "quarantined"
+
+    @property
+    def failed(self) -> bool:
+        return self in (Outcome.ROLLED_BACK, Outcome.GIVEN_BACK, Outcome.QUARANTINED)
+
+
+class Visit(Record):
+    """One finished claim."""
+
+    token: str
+    owner: str
+    purpose: Purpose
+    outcome: Outcome
+    reason: str = ""
+    since: datetime
+    at: datetime
+    upgrade: str | None = None
+    attempt: str | None = None
+    previous: str | None = None
+    """The driver version before."""
+    version: str | None = None
+    """The driver version that the node reported at the end, under `boot_id`."""
+    boot_id: str | None = None
+
+
+_VISITS = TypeAdapter(tuple[Visit, ...])
+
+
+@lru_cache(maxsize=2048)
+def read_history(annotation: str) -> tuple[Visit, ...]:
+    """Oldest first. Anyone can edit an annotation, so a damaged one reads as empty."""
+    try:
+        return _VISITS.validate_json(annotation)
+    except ValidationError:
+        return ()
+
+
+def write_history(visits: Sequence[Visit]) -> str:
+    return _VISITS.dump_json(tuple(visits[-KEPT:]), exclude_defaults=True).decode()

@@ -1,0 +1,52 @@
+"""Every name that gpurefit writes into a cluster or into Temporal."""
+
+NAMESPACE = "gpurefit"
+TASK_QUEUE = "gpurefit"
+WAIT_QUEUE = "gpurefit-waits"
+
+POLICY_CONFIGMAP = "gpurefit-policy"
+POLICY_KEY = "policy.yaml"
+LEDGER_CONFIGMAP = "gpurefit-ledger"
+LEDGER_KEY = "ledger.json"
+# A key of its own, so that kubectl can stop the engine without editing JSON.
+STOP_KEY = "stop"
+
+# Node label.
+STATE = "gpurefit/state"
+
+# Node annotations.
+TOKEN = "gpurefit/token"
+OWNER = "gpurefit/owner"
+REASON = "gpurefit/reason"
+SINCE = "gpurefit/since"
+CORDONED = "gpurefit/cordoned"
+CHANGED = "gpurefit/changed"
+GPUS = "gpurefit/gpus"
+HOLD = "gpurefit/hold"
+HISTORY = "gpurefit/history"
+
+# Node taints.
+DRIVER_CHANGE_TAINT = "gpurefit/driver-change"
+OUTDATED_TAINT = "gpurefit/outdated"
+
+# Labels of our own pods and Jobs, beside TOKEN.
+TASK = "gpurefit/task"
+MANAGED_BY = "app.kubernetes.io/managed-by"
+
+# Annotations of users' pods.
+DO_NOT_DISRUPT_UNTIL = "gpurefit/do-not-disrupt-until"
+CHECKPOINT_NOTICE = "gpurefit/checkpoint-notice"
+CHECKPOINT_REQUESTED = "gpurefit/checkpoint-requested"
+CHECKPOINT_DONE = "gpurefit/checkpoint-done"
+
+
+def upgrade_id(upgrade: str) -> str:
+    return f"upgrade/{upgrade}"
+
+
+def node_upgrade_id(upgrade: str, node: str) -> str:
+    return f"upgrade/{upgrade}/{node}"
+
+
+def maintenance_id(node: str) -> str:
+    return f"maintenance/{node}"

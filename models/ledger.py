@@ -1,0 +1,39 @@
+"""The ledger: who holds which node, the stop switch, and how each upgrade has been steered."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from models.upgrade import UpgradeRecord
+from models.values import Record
+
+Purpose = Literal["upgrade", "repair", "maintenance"]
+
+
+class Claim(Record):
+    """The right to take one node out of service."""
+
+    uid: str
+    token: str
+    owner: str
+    """The ID of the workflow that holds it."""
+    purpose: Purpose
+    since: datetime
+    upgrade: str | None = None
+    attempt: str | None = None
+    version: str | None = None
+    """The driver version that the node is to reach."""
+    group: str | None = None
+    """Shared by nodes that were claimed together; all are cordoned before any is drained."""
+    evict_after: datetime | None = None
+    """Set on a node that is cordoned early: until then its GPU work may run to its end."""
+
+
+class Ledger(Record):
+    version: Literal[1] = 1
+    claims: dict[str, Claim] = {}
+    """By node name."""
+    upgrades: dict[str, UpgradeRecord] = {}
+    stop: str = Field(default="", exclude=True)
+    """Why the engine is stopped; empty while it runs. Stored under a key of its own."""

@@ -1,0 +1,36 @@
+"""The policy: everything the engine may do. Every key has a default."""
+
+from typing import Literal
+
+from models.policy.budget import BudgetPolicy
+from models.policy.drain import DrainPolicy
+from models.policy.host import DriverPolicy, HostPolicy, RebootPolicy, ValidationPolicy
+from models.policy.scheduling import SchedulingPolicy
+from models.policy.upgrade import UpgradePolicy
+from models.values import Input, Labels, Timeout, parse_duration
+
+OBSERVING = (
+    "the policy is in observe mode, which refuses every disruption; "
+    "set `mode: enforce` and run `gpurefit policy apply -f FILE`"
+)
+
+
+class Scope(Input):
+    node_selector: Labels = {}
+    """Only GPU nodes with these labels are counted or touched."""
+
+
+class Policy(Input):
+    mode: Literal["observe", "enforce"] = "observe"
+    """`observe` reports and refuses every disruption; `enforce` acts."""
+    scope: Scope = Scope()
+    budget: BudgetPolicy = BudgetPolicy()
+    scheduling: SchedulingPolicy = SchedulingPolicy()
+    drain: DrainPolicy = DrainPolicy()
+    upgrade: UpgradePolicy = UpgradePolicy()
+    driver: DriverPolicy = DriverPolicy()
+    host: HostPolicy = HostPolicy()
+    reboot: RebootPolicy = RebootPolicy()
+    validation: ValidationPolicy = ValidationPolicy()
+    sweep_interval: Timeout = parse_duration("30s")
+    """How often claims are checked for an owner that was terminated."""

@@ -1,0 +1,37 @@
+"""What a drain may remove."""
+
+from typing import Literal
+
+from models.values import Duration, Input, Timeout, parse_duration
+
+
+class DrainPolicy(Input):
+    timeout: Timeout = parse_duration("30m")
+    """After this the node is given back, with the reason."""
+    force_after_timeout: bool = False
+    """At the timeout, delete the pods whose eviction is refused, bypassing PodDisruptionBudgets."""
+    grace_period: Duration | None = None
+    """Replaces each pod's own termination grace period."""
+    ownerless_pods: Literal["block", "evict"] = "block"
+    """Pods that no controller will recreate."""
+    empty_dir_pods: Literal["block", "evict"] = "block"
+    """Pods with an emptyDir on disk, whose data an eviction destroys. Memory-backed ones do not count."""
+    daemon_set_pods: Literal["ignore", "block"] = "ignore"
+    """DaemonSet pods other than GPU operands."""
+    mirror_pods: Literal["ignore", "block"] = "ignore"
+    """Static pods, which the API cannot stop. One that holds a GPU always blocks."""
+    finished_pods: Literal["ignore", "evict"] = "ignore"
+    """Succeeded and Failed pods."""
+    operands: list[str] = [
+        "*nvidia-device-plugin*",
+        "*gpu-feature-discovery*",
+        "*dcgm*",
+        "nvidia-mig-manager",
+        "nvidia-operator-validator",
+        "amdgpu-device-plugin*",
+        "amdgpu-labeller*",
+        "*amdgpu-metrics-exporter*",
+    ]
+    """Name patterns of the DaemonSets that use the driver. They are stopped after the workloads."""
+    dra_drivers: list[str] = ["*nvidia-dra-driver*", "*gpu-dra-driver*"]
+    """Name patterns of DRA driver DaemonSets. They are stopped last."""

@@ -1,0 +1,20 @@
+"""How a rollout behaves."""
+
+from typing import Literal
+
+from models.values import Duration, Input, Share, Timeout, parse_duration
+
+
+class UpgradePolicy(Input):
+    max_failures: Share = 2
+    """One failed node more than this pauses the rollout. A failed canary always does."""
+    on_failure: Literal["rollback", "quarantine"] = "rollback"
+    """For a node that fails after it was changed. A rollback that fails also quarantines."""
+    wait_for_skipped: Duration = parse_duration("10m")
+    """When only cordoned, NotReady or held nodes are left, how long they have to return."""
+    wait_for_blocked: Duration = parse_duration("1h")
+    """When only blocked nodes are left, how long their blockers have to clear."""
+    node_duration: Timeout = parse_duration("30m")
+    """How long one node is expected to take. Plans, deadlines and windows reckon with it."""
+    steer: bool = True
+    """Taint waiting nodes PreferNoSchedule, so that new and evicted pods prefer upgraded ones."""

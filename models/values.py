@@ -1,0 +1,144 @@
+"""The small value types of specs and policies, and the bases of our own documents."""
+
+import re
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Annotated
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+)
+from pydantic.alias_generators import to_camel
+
+
+class Record(BaseModel):
+    """What gpurefit writes. Unknown keys are ignored, so an older worker can read a newer one's."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, defer_build=True
+    )
+
+
+class Input(Record):
+    """What people write. An unknown key is a mistake."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_DURATION_PART = re.compile(r"([0-9]+(?:\.[0-9]+)?)(ms|[wdhms])")
+_LONGEST = timedelta(days=3650)
+
+
+def parse_duration(value: object) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    text = str(value).strip()
+    if text == "0":
+        return timedelta()
+    if not text or len(text) > 40 or _DURATION_PART.sub("", text).strip():
+        raise ValueError(f"{text[:40]!r} is not a duration; write it like 90s, 30m, 1h30m or 7d")
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
+    if seconds > _LONGEST.total_seconds():
+        raise ValueError(f"{text!r} is longer than ten years")
+    return timedelta(seconds=seconds)
+
+
+def format_duration(duration: timedelta) -> str:
+    left = round(duration.total_seconds() * 1000)
+    text = ""
+    for unit in ("d", "h", "m", "s", "ms"):
+        count, left = divmod(left, round(_SECONDS[unit] * 1000))
+        text += f"{count}{unit}" if count else ""
+    return text or "0s"
+
+
+def roughly(duration: timedelta) -> str:
+    """For people: whole seconds, or whole minutes past an hour."""
+    seconds = max(round(duration.total_seconds()), 0)
+    return format_duration(timedelta(seconds=seconds - seconds % 60 if seconds > 3600 else seconds))
+
+
+Duration = Annotated[
+    timedelta,
+    BeforeValidator(parse_duration),
+    PlainSerializer(format_duration),
+    WithJsonSchema({"type": "string", "pattern": rf"^(0|({_DURATION_PART.pattern})+)$"}),
+]
+
+
+def _positive(duration: timedelta) -> timedelta:
+    if not duration:
+        raise ValueError("must be longer than 0s")
+    return duration
+
+
+Timeout = Annotated[Duration, AfterValidator(_positive)]
+
+
+def _share(value: object) -> int | str:
+    text = str(value).strip()
+    if re.fullmatch(r"[0-9]{1,7}", text):
+        return int(text)
+    percent = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{1,4})?) ?%", text)
+    if percent and float(percent[1]) <= 100:
+        return f"{percent[1]}%"
+    raise ValueError(f"{text[:40]!r} is neither a count such as 3 nor a percentage from 0% to 100%")
+
+
+Share = Annotated[
+    int | str,
+    PlainValidator(_share),
+    WithJsonSchema({"type": ["integer", "string"], "minimum": 0, "pattern": r"^[0-9]+(\.[0-9]+)?%$"}),
+]
+
+
+def share_of(share: int | str, total: int) -> int:
+    """A percentage rounds down, but to no less than one, or a small pool could never be served."""
+    if isinstance(share, int):
+        return share
+    percent = float(share[:-1])
+    return max(int(round(percent * total, 6) // 100), 1) if percent else 0
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int) else value
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]
+
+
+def _matching(pattern: str, expected: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text[:70]!r} is not {expected}")
+        return text
+
+    return check
+
+
+_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_HOST = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
+
+Name = Annotated[
+    Text,
+    AfterValidator(
+        _matching(_WORD, "a name: up to 63 letters, digits, '-', '_' or '.', alphanumeric at both ends")
+    ),
+]
+NodeName = Annotated[Text, AfterValidator(_matching(_HOST, "a node name"))]
+Version = Annotated[
+    Text,
+    AfterValidator(_matching(r"[0-9][0-9A-Za-z._+~-]{0,62}", "a driver version such as 580.65.06")),
+]
+LabelKey = Annotated[Text, AfterValidator(_matching(rf"({_HOST}/)?{_WORD}", "a label key"))]
+LabelValue = Annotated[Text, AfterValidator(_matching(rf"({_WORD})?", "a label value"))]
+Labels = dict[LabelKey, LabelValue]
