@@ -31,6 +31,7 @@ class Outcome(StrEnum):
     REBOOTED = "rebooted"
     HELD = "held"
     RELEASED = "released"
+    SKIPPED = "skipped"
     ROLLED_BACK = "rolled-back"
     GIVEN_BACK = "given-back"
     QUARANTINED = "quarantined"
@@ -52,11 +53,23 @@ class Visit(Record):
     at: datetime
     upgrade: str | None = None
     attempt: str | None = None
+    target: str | None = None
     previous: str | None = None
     """The driver version before."""
     version: str | None = None
     """The driver version that the node reported at the end, under `boot_id`."""
     boot_id: str | None = None
+    gpus: int = 0
+    """How many the node offered before."""
+
+
+class Baseline(Record):
+    """What a node had before we touched it, and must have again. It outlasts a quarantine."""
+
+    gpus: int = 0
+    version: str | None = None
+    operands: list[str] = []
+    """Names of DaemonSets."""
 
 
 _VISITS = TypeAdapter(tuple[Visit, ...])
@@ -69,6 +82,13 @@ def read_history(annotation: str) -> tuple[Visit, ...]:
         return _VISITS.validate_json(annotation)
     except ValidationError:
         return ()
+
+
+def read_baseline(annotation: str | None) -> Baseline | None:
+    try:
+        return Baseline.model_validate_json(annotation or "")
+    except ValidationError:
+        return None
 
 
 def write_history(visits: Sequence[Visit]) -> str:

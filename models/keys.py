@@ -21,7 +21,8 @@ REASON = "gpurefit/reason"
 SINCE = "gpurefit/since"
 CORDONED = "gpurefit/cordoned"
 CHANGED = "gpurefit/changed"
-GPUS = "gpurefit/gpus"
+CLAIM = "gpurefit/claim"
+BASELINE = "gpurefit/baseline"
 HOLD = "gpurefit/hold"
 HISTORY = "gpurefit/history"
 
@@ -31,6 +32,7 @@ OUTDATED_TAINT = "gpurefit/outdated"
 
 # Labels of our own pods and Jobs, beside TOKEN.
 TASK = "gpurefit/task"
+NODE_UID = "gpurefit/node-uid"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 
 # Annotations of users' pods.

@@ -37,3 +37,18 @@ class Ledger(Record):
     upgrades: dict[str, UpgradeRecord] = {}
     stop: str = Field(default="", exclude=True)
     """Why the engine is stopped; empty while it runs. Stored under a key of its own."""
+
+    def with_claims(self, claims: dict[str, Claim]) -> "Ledger":
+        return self.model_copy(update={"claims": self.claims | claims})
+
+    def without_claim(self, node: str, token: str) -> "Ledger":
+        if not self.holds(node, token):
+            return self
+        claims = {name: claim for name, claim in self.claims.items() if name != node}
+        return self.model_copy(update={"claims": claims})
+
+    def with_upgrade(self, record: UpgradeRecord) -> "Ledger":
+        return self.model_copy(update={"upgrades": self.upgrades | {record.spec.name: record}})
+
+    def holds(self, node: str, token: str) -> bool:
+        return node in self.claims and self.claims[node].token == token

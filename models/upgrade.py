@@ -29,6 +29,8 @@ class UpgradeSpec(Input):
     """Counted from the start. Until then, wait for running work rather than evict it."""
     first: list[NodeName] = []
     """Nodes to take before all others, in this order: a way to choose the canaries."""
+    urgent: bool = False
+    """Ignore maintenance windows and freezes, if the policy's `upgrade.allowUrgent` permits."""
 
     @field_validator("max_unavailable")
     @classmethod
@@ -69,11 +71,6 @@ class UpgradeStatus(Record):
     def finished(self) -> bool:
         return self.phase in FINAL_PHASES
 
-    def abridged(self, most: int = 10) -> "UpgradeStatus":
-        """Small enough for the ledger and for workflow histories; the counts stay whole."""
-        lists = ("active", "waiting", "blocked", "skipped", "failed")
-        return self.model_copy(update={name: getattr(self, name)[:most] for name in lists})
-
 
 class UpgradeRecord(Record):
     """The ledger's entry for an upgrade."""
@@ -92,6 +89,8 @@ class UpgradeRecord(Record):
     """Whether to take the nodes that earlier attempts of this upgrade quarantined."""
     failures_accepted: int = 0
     """How many nodes had failed when a person last resumed."""
+    stalled_since: datetime | None = None
+    """Since when only skipped and blocked nodes have been left."""
     result: UpgradeStatus | None = None
 
     @property

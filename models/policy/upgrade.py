@@ -16,5 +16,7 @@ class UpgradePolicy(Input):
     """When only blocked nodes are left, how long their blockers have to clear."""
     node_duration: Timeout = parse_duration("30m")
     """How long one node is expected to take. Plans, deadlines and windows reckon with it."""
+    allow_urgent: bool = False
+    """Whether a spec may set `urgent`."""
     steer: bool = True
     """Taint waiting nodes PreferNoSchedule, so that new and evicted pods prefer upgraded ones."""

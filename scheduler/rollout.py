@@ -1,0 +1,210 @@
+"""One look at a running upgrade: its phase, whether it must pause or end, and what to start."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from models.history import Outcome, Visit
+from models.ledger import Ledger
+from models.policy import Policy
+from models.snapshot import Snapshot
+from models.upgrade import NodeNote, Phase, UpgradeRecord, UpgradeStatus
+from models.values import share_of
+from scheduler.budget import Budget
+from scheduler.gpus import gpu_count
+from scheduler.order import Start, choose
+from scheduler.standing import is_quarantined, standings, visits_for
+from scheduler.steering import halted
+
+
+@dataclass
+class Rollout:
+    record: UpgradeRecord
+    """As it should now be stored."""
+    nodes: defaultdict[str, dict[str, str]]
+    """Reasons by node, under done, active, waiting, blocked, skipped and failed."""
+    phase: Phase = "running"
+    reason: str = ""
+    start: list[Start] = field(default_factory=list)
+    wake_at: datetime | None = None
+    """When the passing of time alone changes the answer."""
+
+    def status(self, most: int | None = None) -> UpgradeStatus:
+        """`most` bounds each list, for the ledger and for workflow histories. Counts stay whole."""
+
+        def notes(kind: str) -> list[NodeNote]:
+            reasons = self.nodes[kind]
+            return [NodeNote(node=node, reason=reasons[node]) for node in sorted(reasons)[:most]]
+
+        kinds = ("done", "active", "waiting", "blocked", "skipped", "failed")
+        return UpgradeStatus(
+            name=self.record.spec.name,
+            version=self.record.spec.version,
+            phase=self.phase,
+            reason=self.reason,
+            started_at=self.record.started_at,
+            counts={kind: len(self.nodes[kind]) for kind in kinds},
+            active=notes("active"),
+            waiting=notes("waiting"),
+            blocked=notes("blocked"),
+            skipped=notes("skipped"),
+            failed=notes("failed"),
+        )
+
+
+def assess(
+    snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord, now: datetime
+) -> Rollout:
+    return _Assessment(snapshot, policy, ledger, record, now).run()
+
+
+class _Assessment:
+    def __init__(
+        self, snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord, now: datetime
+    ) -> None:
+        self.snapshot, self.policy, self.ledger, self.now = snapshot, policy, ledger, now
+        self.record = record.model_copy()
+        self.nodes: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        for name, (kind, reason) in standings(snapshot, policy, ledger, record).items():
+            self.nodes["waiting" if kind == "pending" else kind][name] = reason
+        self.rollout = Rollout(self.record, self.nodes)
+
+    def run(self) -> Rollout:
+        record, nodes = self.record, self.nodes
+        if record.result:
+            self._hold(record.result.phase, record.result.reason)
+        elif record.aborted and nodes["active"]:
+            self._hold("aborting", "waiting for the nodes in progress")
+        elif record.aborted:
+            self._finish("aborted", "aborted by a person")
+        elif not (nodes["waiting"] or nodes["active"] or nodes["skipped"]):
+            self._conclude()
+        elif record.paused:
+            self._hold("paused", record.paused)
+        elif reason := halted(self.policy, self.ledger):
+            self._hold("paused", reason)
+        elif nodes["waiting"] and (reason := self._too_many_failures()):
+            self._pause(reason)
+        elif self._in_canary and nodes["waiting"]:
+            self._canary()
+        else:
+            self._proceed()
+        return self.rollout
+
+    @property
+    def _in_canary(self) -> bool:
+        return bool(self.record.spec.canary) and not (self.record.promoted or self.record.rolling_back)
+
+    def _too_many_failures(self) -> str | None:
+        failed = self.nodes["failed"]
+        new = len(failed) - self.record.failures_accepted
+        if new <= 0:
+            return None
+        example = "{} {}".format(*max(failed.items()))
+        if self._in_canary:
+            return f"the canary failed: {example}"
+        allowed = share_of(self.policy.upgrade.max_failures, sum(map(len, self.nodes.values())))
+        return f"{new} failed, and the failure budget is {allowed}: {example}" if new > allowed else None
+
+    def _canary(self) -> None:
+        canary = self.record.spec.canary
+        assert canary
+        canaries = {
+            name: visit
+            for name in self.nodes["done"]
+            for visit in visits_for(self.snapshot.nodes[name], self.record.spec)
+            if visit.outcome == Outcome.UPGRADED
+        }
+        if len(canaries) < canary.nodes or self.nodes["active"]:
+            self.rollout.phase = "canary"
+            places = canary.nodes - len(canaries) - len(self.nodes["active"])
+            if places > 0:
+                self._proceed(at_most=places)
+            else:
+                self._hold("canary", "waiting for the canary")
+            return
+        soaked_at = max(visit.at for visit in canaries.values()) + canary.soak
+        if sickness := self._sick_canary(canaries):
+            self._pause(sickness)
+        elif self.now < soaked_at:
+            self._hold("soaking", f"the canary soaks until {soaked_at:%Y-%m-%d %H:%M:%S} UTC")
+            self.rollout.wake_at = soaked_at
+        else:
+            self.record.promoted = True
+            self._proceed()
+
+    def _sick_canary(self, canaries: Mapping[str, Visit]) -> str | None:
+        for name, visit in canaries.items():
+            node, claim = self.snapshot.nodes[name], self.ledger.claims.get(name)
+            if claim and claim.purpose == "maintenance":
+                continue
+            later = node.history[node.history.index(visit) + 1 :]
+            if claim or is_quarantined(node) or any(each.purpose == "repair" for each in later):
+                return f"canary {name} needed repair during its soak"
+            if not node.ready:
+                return f"canary {name} became NotReady during its soak"
+            if (gpus := gpu_count(self.snapshot, self.policy, node)) < visit.gpus:
+                return f"canary {name} fell to {gpus} of {visit.gpus} GPUs during its soak"
+        return None
+
+    def _proceed(self, at_most: int | None = None) -> None:
+        nodes, rollout = self.nodes, self.rollout
+        choice = choose(
+            self.snapshot, self.policy, self.ledger, self.record, nodes["waiting"], self.now, at_most=at_most
+        )
+        rollout.start, rollout.wake_at = choice.start, choice.wake_at
+        nodes["active"] |= {name: "starting" for start in choice.start for name in start.nodes}
+        nodes["waiting"], nodes["blocked"] = dict(choice.waiting), dict(choice.blocked)
+        if nodes["active"] or nodes["waiting"]:
+            self.record.stalled_since = None
+        if nodes["active"]:
+            return
+        if reason := self._quarantines_fill_budget():
+            self._pause(reason)
+        elif nodes["waiting"]:
+            rollout.reason = nodes["waiting"][min(nodes["waiting"])]
+        else:
+            self._wait_for_stragglers()
+
+    def _quarantines_fill_budget(self) -> str | None:
+        left = self.nodes["waiting"] | self.nodes["blocked"]
+        if self.ledger.claims or not left:
+            return None
+        budget = Budget(self.snapshot, self.policy, self.ledger, self.record.spec)
+        quarantined = sorted(name for name in budget.unavailable if is_quarantined(self.snapshot.nodes[name]))
+        if not quarantined or not all(budget.refusal([name], "upgrade") for name in left):
+            return None
+        return f"quarantined nodes fill the budget ({', '.join(quarantined[:5])}); release or retry them"
+
+    def _wait_for_stragglers(self) -> None:
+        settings = self.policy.upgrade
+        patience = settings.wait_for_blocked if self.nodes["blocked"] else settings.wait_for_skipped
+        self.record.stalled_since = self.record.stalled_since or self.now
+        ends_at = self.record.stalled_since + patience
+        if self.now >= ends_at:
+            self._conclude()
+            return
+        self.rollout.reason = f"waiting until {ends_at:%Y-%m-%d %H:%M:%S} UTC for skipped and blocked nodes"
+        self.rollout.wake_at = min(ends_at, self.rollout.wake_at or ends_at)
+
+    def _conclude(self) -> None:
+        kinds = ("done", "failed", "blocked", "skipped")
+        tally = ", ".join(f"{len(self.nodes[kind])} {kind}" for kind in kinds if self.nodes[kind])
+        if self.nodes["failed"] or self.nodes["blocked"]:
+            self._finish("incomplete", tally)
+        else:
+            self._finish("rolled-back" if self.record.rolling_back else "completed", tally)
+
+    def _finish(self, phase: Phase, reason: str) -> None:
+        self._hold(phase, reason)
+        self.record.result = self.rollout.status(most=10)
+        self.record.result.finished_at = self.now
+
+    def _pause(self, reason: str) -> None:
+        self.record.paused, self.record.paused_itself = reason, True
+        self._hold("paused", reason)
+
+    def _hold(self, phase: Phase, reason: str) -> None:
+        self.rollout.phase, self.rollout.reason = phase, reason
+        self.nodes["waiting"] = dict.fromkeys(self.nodes["waiting"], reason if phase == "canary" else phase)

@@ -1,0 +1,123 @@
+"""Where each node stands in an upgrade, judged from the node and the ledger alone."""
+
+from typing import Literal, NamedTuple
+
+from models import keys
+from models.cluster.node import Node
+from models.history import Outcome, State, Visit
+from models.ledger import Ledger
+from models.policy import Policy
+from models.snapshot import Snapshot
+from models.upgrade import UpgradeRecord, UpgradeSpec
+from scheduler.gpus import fleet
+
+_REMOVAL_TAINTS = {
+    "ToBeDeletedByClusterAutoscaler": "cluster-autoscaler",
+    "karpenter.sh/disrupted": "Karpenter",
+}
+
+
+class Standing(NamedTuple):
+    kind: Literal["done", "active", "pending", "skipped", "failed"]
+    reason: str = ""
+
+
+def selected(snapshot: Snapshot, policy: Policy, spec: UpgradeSpec) -> dict[str, Node]:
+    wanted = spec.node_selector.items()
+    return {name: node for name, node in fleet(snapshot, policy).items() if wanted <= node.labels.items()}
+
+
+def standings(
+    snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord
+) -> dict[str, Standing]:
+    """The standing of each selected node, and of any other that the upgrade still holds."""
+    result = {
+        name: _standing(node, policy, ledger, record)
+        for name, node in selected(snapshot, policy, record.spec).items()
+    }
+    for name, claim in ledger.claims.items():
+        if claim.upgrade == record.spec.name:
+            node = snapshot.nodes.get(name)
+            result[name] = Standing("active", _activity(node) if node else "deleted")
+    return result
+
+
+def driver_version(node: Node, policy: Policy) -> str | None:
+    """The loaded version, where it can be told without running anything on the node."""
+    label = next((node.labels[key] for key in policy.driver.version_labels if node.labels.get(key)), None)
+    for visit in reversed(node.history):
+        if visit.version:
+            # Feature discovery lags: a label that still shows what we replaced is not news.
+            probed_this_boot = visit.boot_id == node.boot_id
+            return visit.version if probed_this_boot and label in (None, visit.previous) else label
+    return label
+
+
+def target_version(node: Node, record: UpgradeRecord) -> str | None:
+    """What the upgrade wants on the node; None when rolling back a node it never changed."""
+    if not record.rolling_back:
+        return record.spec.version
+    for visit in reversed(visits_for(node, record.spec)):
+        if visit.outcome in (Outcome.UPGRADED, Outcome.QUARANTINED) and visit.previous != visit.target:
+            return visit.previous
+    return None
+
+
+def visits_for(node: Node, spec: UpgradeSpec) -> list[Visit]:
+    return [visit for visit in node.history if (visit.upgrade, visit.target) == (spec.name, spec.version)]
+
+
+def is_quarantined(node: Node) -> bool:
+    # A person who uncordons a quarantined node has overruled our label.
+    return node.state == State.QUARANTINED and node.unschedulable
+
+
+def reason_to_skip(node: Node, *, take_quarantined: bool = False) -> str | None:
+    """Why automatic work must leave an unclaimed node alone."""
+    if node.hold is not None:
+        return f"held: {node.hold}"
+    if is_quarantined(node):
+        if not take_quarantined:
+            return f"quarantined: {node.reason}"
+    elif node.unschedulable:
+        return "cordoned by someone else"
+    if not node.ready:
+        return "NotReady"
+    if node.deleted_at:
+        return "being deleted"
+    for taint in node.taints:
+        if taint.key in _REMOVAL_TAINTS:
+            return f"being removed by {_REMOVAL_TAINTS[taint.key]}"
+    return None
+
+
+def _standing(node: Node, policy: Policy, ledger: Ledger, record: UpgradeRecord) -> Standing:
+    name = record.spec.name
+    claim = ledger.claims.get(node.name)
+    # Nodes and the ledger arrive on separate watches, so either may show the owner longer.
+    owner = claim.owner if claim else node.token and node.annotations.get(keys.OWNER)
+    if owner == keys.node_upgrade_id(name, node.name):
+        return Standing("active", _activity(node))
+
+    for visit in reversed(node.history):
+        if visit.attempt == record.attempt and visit.outcome != Outcome.SKIPPED:
+            if not visit.outcome.failed:
+                return Standing("done", visit.outcome)
+            return Standing("failed", f"{visit.outcome}: {visit.reason}")
+
+    target = target_version(node, record)
+    if target is None:
+        return Standing("done", "not changed by this upgrade")
+    if driver_version(node, policy) == target and not node.changed:
+        return Standing("done", f"already at {target}")
+    if owner:
+        return Standing("skipped", f"in use by {owner}")
+    ours = record.take_quarantined and any(visit.upgrade == name for visit in node.history)
+    reason = reason_to_skip(node, take_quarantined=ours)
+    return Standing("skipped", reason) if reason else Standing("pending")
+
+
+def _activity(node: Node) -> str:
+    if not node.token or not node.state:
+        return "starting"
+    return f"{node.state}: {node.reason}" if node.reason else node.state

@@ -1,0 +1,97 @@
+"""Whether an upgrade may begin, and what a person's commands do to its record."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from fnmatch import fnmatchcase
+
+from models.ledger import Ledger
+from models.policy import OBSERVING, Policy
+from models.snapshot import Snapshot
+from models.upgrade import Command, UpgradeRecord, UpgradeSpec
+from scheduler.gpus import fleet
+from scheduler.standing import selected, standings
+
+FINISHED_UPGRADES_KEPT = 20
+
+
+def halted(policy: Policy, ledger: Ledger) -> str | None:
+    """Why nothing may be disrupted now."""
+    if policy.mode != "enforce":
+        return OBSERVING
+    if ledger.stop:
+        return f"the engine is stopped ({ledger.stop}); `gpurefit go` resumes it"
+    return None
+
+
+def version_refusal(policy: Policy, version: str) -> str | None:
+    allowed = policy.driver.allowed_versions
+    if allowed is None or any(fnmatchcase(version, pattern) for pattern in allowed):
+        return None
+    return f"version: {version} is not in the policy's driver.allowedVersions ({', '.join(allowed)})"
+
+
+def spec_refusal(snapshot: Snapshot, policy: Policy, spec: UpgradeSpec) -> str | None:
+    """What is wrong with a spec for this cluster, naming the field."""
+    if refusal := version_refusal(policy, spec.version):
+        return refusal
+    if spec.urgent and not policy.upgrade.allow_urgent:
+        return "urgent: the policy does not set upgrade.allowUrgent"
+    nodes = selected(snapshot, policy, spec)
+    if not nodes:
+        selector = ",".join(f"{key}={value}" for key, value in spec.node_selector.items()) or "{}"
+        total = len(fleet(snapshot, policy))
+        return f"nodeSelector: {selector} matches none of the {total} GPU nodes in the policy's scope"
+    if strangers := [name for name in spec.first if name not in nodes]:
+        return f"first: {strangers[0]} is not one of the selected nodes"
+    return None
+
+
+def rival_refusal(snapshot: Snapshot, policy: Policy, ledger: Ledger, spec: UpgradeSpec) -> str | None:
+    """Two upgrades that want different versions on one node would undo each other."""
+    nodes = selected(snapshot, policy, spec).keys()
+    for name, other in ledger.upgrades.items():
+        if name == spec.name or other.result:
+            continue
+        if shared := nodes & selected(snapshot, policy, other.spec).keys():
+            return f"nodeSelector: {min(shared)} belongs to upgrade {name}, which has not finished"
+    return None
+
+
+def begin(ledger: Ledger, spec: UpgradeSpec, attempt: str, now: datetime, *, reopening: bool) -> Ledger:
+    """Enters an upgrade. One that is reopened by `retry` or `rollback` keeps its past."""
+    record = UpgradeRecord(spec=spec, started_at=now, attempt=attempt)
+    if reopening and (earlier := ledger.upgrades.get(spec.name)):
+        record.promoted, record.rolling_back = earlier.promoted, earlier.rolling_back
+    upgrades = ledger.upgrades | {spec.name: record}
+    finished = sorted((each.started_at, name) for name, each in upgrades.items() if each.result)
+    for _, name in finished[:-FINISHED_UPGRADES_KEPT]:
+        del upgrades[name]
+    return ledger.model_copy(update={"upgrades": upgrades})
+
+
+def steer(
+    snapshot: Snapshot, policy: Policy, ledger: Ledger, name: str, commands: Sequence[Command], attempt: str
+) -> Ledger:
+    """Applies commands in order. `attempt` is the mark for a new attempt, should one begin."""
+    record = ledger.upgrades[name].model_copy()
+    for command in commands:
+        match command:
+            case "pause":
+                record.paused, record.paused_itself = "paused by a person", False
+            case "resume":
+                kinds = [each.kind for each in standings(snapshot, policy, ledger, record).values()]
+                record.paused, record.failures_accepted = None, kinds.count("failed")
+            case "promote":
+                record.promoted = True
+            case "abort":
+                record.aborted = True
+            case "retry" | "rollback":
+                record = UpgradeRecord(
+                    spec=record.spec,
+                    started_at=record.started_at,
+                    attempt=attempt,
+                    promoted=record.promoted,
+                    rolling_back=record.rolling_back or command == "rollback",
+                    take_quarantined=True,
+                )
+    return ledger.with_upgrade(record)
