@@ -59,6 +59,12 @@ class Requirement(Slim):
                 return value is not None
             case "DoesNotExist":
                 return value is None
+            case "Gt" | "Lt":
+                try:
+                    excess = int(value or "") - int(self.values[0])
+                except (ValueError, IndexError):
+                    return False
+                return excess > 0 if self.operator == "Gt" else excess < 0
         return False
 
 
@@ -96,14 +102,20 @@ class KubeObject(Slim):
 
     @property
     def controller(self) -> Owner | None:
-        return next((owner for owner in self.owners if owner.controller), None)
+        for owner in self.owners:
+            if owner.controller:
+                return owner
+        return None
 
 
 class WithConditions(KubeObject):
     conditions: tuple[Condition, ...] = at("status.conditions", ())
 
     def condition(self, type_: str) -> Condition | None:
-        return next((condition for condition in self.conditions if condition.type == type_), None)
+        for condition in self.conditions:
+            if condition.type == type_:
+                return condition
+        return None
 
     def has(self, type_: str) -> bool:
         condition = self.condition(type_)

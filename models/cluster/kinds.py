@@ -3,6 +3,15 @@
 from dataclasses import dataclass
 
 from models.cluster.base import KubeObject
+from models.cluster.devices import DeviceClass, ResourceClaim, ResourceSlice
+from models.cluster.groups import (
+    CoschedulingPodGroup,
+    KueueWorkload,
+    PyTorchJob,
+    RayCluster,
+    VolcanoPodGroup,
+)
+from models.cluster.kai import KaiPodGroup, KaiQueue, KaiTopology
 from models.cluster.node import Node
 from models.cluster.pod import DisruptionBudget, Pod
 
@@ -20,8 +29,21 @@ class Kind:
     """Whether a cluster may lack it, or gain it while we run."""
 
 
+_DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")
+
 KINDS = (
     Kind(Node, "", "Node", "nodes", optional=False),
     Kind(Pod, "", "Pod", "pods", optional=False),
     Kind(DisruptionBudget, "policy", "PodDisruptionBudget", "poddisruptionbudgets", optional=False),
+    Kind(ResourceClaim, "resource.k8s.io", "ResourceClaim", "resourceclaims", _DRA_VERSIONS),
+    Kind(ResourceSlice, "resource.k8s.io", "ResourceSlice", "resourceslices", _DRA_VERSIONS),
+    Kind(DeviceClass, "resource.k8s.io", "DeviceClass", "deviceclasses", _DRA_VERSIONS),
+    Kind(KueueWorkload, "kueue.x-k8s.io", "Workload", "workloads", ("v1beta2", "v1beta1")),
+    Kind(KaiPodGroup, "scheduling.run.ai", "PodGroup", "podgroups", ("v2alpha2",)),
+    Kind(KaiQueue, "scheduling.run.ai", "Queue", "queues", ("v2",)),
+    Kind(KaiTopology, "kai.scheduler", "Topology", "topologies", ("v1alpha1",)),
+    Kind(VolcanoPodGroup, "scheduling.volcano.sh", "PodGroup", "podgroups", ("v1beta1",)),
+    Kind(CoschedulingPodGroup, "scheduling.x-k8s.io", "PodGroup", "podgroups", ("v1alpha1",)),
+    Kind(RayCluster, "ray.io", "RayCluster", "rayclusters"),
+    Kind(PyTorchJob, "kubeflow.org", "PyTorchJob", "pytorchjobs"),
 )

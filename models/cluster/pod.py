@@ -2,7 +2,10 @@
 
 from datetime import datetime
 
-from models.cluster.base import KubeObject, Selector, Slim, WithConditions, at
+from pydantic import field_validator
+
+from models.cluster.base import KubeObject, Requirement, Selector, Slim, WithConditions, at
+from models.cluster.node import Node, Taint
 
 
 class Container(Slim):
@@ -21,15 +24,86 @@ class ContainerStatus(Slim):
     exit_message: str = at("state.terminated.message", "")
 
 
+class Toleration(Slim):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect):
+            return False
+        if self.operator == "Exists":
+            return self.key in ("", taint.key)
+        return self.key == taint.key and self.value == (taint.value or "")
+
+
+class NodeTerm(Slim):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+    def matches(self, node: Node) -> bool:
+        return (
+            bool(self.match_expressions or self.match_fields)
+            and all(each.matches(node.labels) for each in self.match_expressions)
+            and all(each.matches({"metadata.name": node.name}) for each in self.match_fields)
+        )
+
+
+class ClaimReference(Slim):
+    name: str = ""
+    resource_claim_name: str | None = None
+
+
 class Pod(WithConditions):
     node_name: str = at("spec.nodeName", "")
     containers: tuple[Container, ...] = at("spec.containers", ())
     init_containers: tuple[Container, ...] = at("spec.initContainers", ())
+    overhead: dict[str, str] | None = at("spec.overhead")
+    runtime_class: str = at("spec.runtimeClassName", "")
+    priority: int | None = at("spec.priority")
+    node_selector: dict[str, str] | None = at("spec.nodeSelector")
+    node_terms: tuple[NodeTerm, ...] = at(
+        "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms", ()
+    )
+    tolerations: tuple[Toleration, ...] = at("spec.tolerations", ())
+    disk_empty_dirs: tuple[str, ...] = at("spec.volumes", ())
+    claims: tuple[ClaimReference, ...] = at("spec.resourceClaims", ())
+    generated_claims: tuple[ClaimReference, ...] = at("status.resourceClaimStatuses", ())
+    extended_claim: str | None = at("status.extendedResourceClaimStatus.resourceClaimName")
+    nominated_node: str = at("status.nominatedNodeName", "")
     phase: str = at("status.phase", "Pending")
     message: str = at("status.message", "")
     started_at: datetime | None = at("status.startTime")
     statuses: tuple[ContainerStatus, ...] = at("status.containerStatuses", ())
     init_statuses: tuple[ContainerStatus, ...] = at("status.initContainerStatuses", ())
+
+    @field_validator("disk_empty_dirs", mode="before")
+    @classmethod
+    def _names_of_disk_empty_dirs(cls, volumes: object) -> object:
+        if not isinstance(volumes, list):
+            return volumes or ()
+        names = []
+        for volume in volumes:
+            match volume:
+                case {"emptyDir": {"medium": str(medium)}} if medium:
+                    pass
+                case {"name": name, "emptyDir": dict()}:
+                    names.append(name)
+        return names
+
+    @property
+    def mirror(self) -> bool:
+        return "kubernetes.io/config.mirror" in self.annotations
+
+    @property
+    def claim_keys(self) -> list[str]:
+        """The ResourceClaims that it names, or that were generated for it."""
+        names = [each.resource_claim_name for each in self.claims + self.generated_claims]
+        return [f"{self.namespace}/{name}" for name in dict.fromkeys([*names, self.extended_claim]) if name]
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)
 
     @property
     def finished(self) -> bool:
@@ -44,3 +118,9 @@ class Pod(WithConditions):
 class DisruptionBudget(KubeObject):
     selector: Selector | None = at("spec.selector")
     disruptions_allowed: int = at("status.disruptionsAllowed", 0)
+    min_available: str | None = at("spec.minAvailable")
+    max_unavailable: str | None = at("spec.maxUnavailable")
+    unhealthy_pod_policy: str = at("spec.unhealthyPodEvictionPolicy", "IfHealthyBudget")
+    expected_pods: int | None = at("status.expectedPods")
+    current_healthy: int = at("status.currentHealthy", 0)
+    desired_healthy: int = at("status.desiredHealthy", 0)

@@ -22,6 +22,10 @@ class DrainPolicy(Input):
     """Static pods, which the API cannot stop. One that holds a GPU always blocks."""
     finished_pods: Literal["ignore", "evict"] = "ignore"
     """Succeeded and Failed pods."""
+    non_preemptible_pods: Literal["block", "evict"] = "block"
+    """Pods that KAI would never preempt. With `evict`, their nodes go last."""
+    max_checkpoint_notice: Duration = parse_duration("10m")
+    """The longest that a pod which asks for notice can put off its eviction."""
     operands: list[str] = [
         "*nvidia-device-plugin*",
         "*gpu-feature-discovery*",

@@ -1,0 +1,39 @@
+"""The objects of the KAI scheduler."""
+
+from models.cluster.base import KubeObject, Slim, at
+
+
+class SubGroup(Slim):
+    name: str
+    parent: str | None = None
+    min_member: int | None = None
+    min_sub_group: int | None = None
+    topology: str = at("topologyConstraint.topology", "")
+    required_level: str = at("topologyConstraint.requiredTopologyLevel", "")
+
+
+class KaiPodGroup(KubeObject):
+    min_member: int | None = at("spec.minMember")
+    min_sub_group: int | None = at("spec.minSubGroup")
+    sub_groups: tuple[SubGroup, ...] = at("spec.subGroups", ())
+    queue: str = at("spec.queue", "")
+    preemptibility: str = at("spec.preemptibility", "")
+    preemption_delay: str | None = at("spec.preemptionDelay")
+    staleness_grace_period: str | None = at("spec.stalenessGracePeriod")
+    topology: str = at("spec.topologyConstraint.topology", "")
+    required_level: str = at("spec.topologyConstraint.requiredTopologyLevel", "")
+
+
+class KaiQueue(KubeObject):
+    parent: str | None = at("spec.parentQueue")
+    preempt_min_runtime: str | None = at("spec.preemptMinRuntime")
+    reclaim_min_runtime: str | None = at("spec.reclaimMinRuntime")
+
+
+class TopologyLevel(Slim):
+    node_label: str
+    alias: str | None = None
+
+
+class KaiTopology(KubeObject):
+    levels: tuple[TopologyLevel, ...] = at("spec.levels", ())

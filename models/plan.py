@@ -1,0 +1,105 @@
+"""What `upgrade plan` and `node explain` answer."""
+
+from datetime import datetime
+from typing import Literal
+
+from models.upgrade import NodeNote
+from models.values import Duration, Record
+
+
+class JobHit(Record):
+    """A job or service that a drain would interrupt."""
+
+    job: str
+    """`namespace/name` of the gang, else of the pods' controller, else of the pod."""
+    kind: str
+    """The gang system, or the controller's kind."""
+    owner: str
+    """Whom to tell: a user or team label, else the queue, else the namespace."""
+    effect: Literal["stops", "shrinks"]
+    """`shrinks` where the rest of it keeps running."""
+    nodes: list[str]
+    pods: int
+    gpus: float
+    gpu_hours: float
+    """The work lost if it has no checkpoint: GPUs times the hours since its pods started."""
+    notes: list[str] = []
+
+
+class Wave(Record):
+    nodes: list[str]
+    start: datetime
+    duration: Duration
+    canary: bool = False
+    jobs: list[JobHit] = []
+
+
+class Plan(Record):
+    """An upgrade as it would go if no job ended or started. The real one slides rather than waits."""
+
+    name: str
+    version: str
+    made_at: datetime
+    finish: datetime
+    duration: Duration
+    deadline: datetime | None = None
+    max_unavailable: int
+    """The most nodes that this upgrade may have out of service at once."""
+    waves: list[Wave] = []
+    done: list[str] = []
+    """Nodes already at the version."""
+    skipped: list[NodeNote] = []
+    blocked: list[NodeNote] = []
+    jobs: list[JobHit] = []
+    """Each job once, however many waves touch it."""
+    gpu_hours_at_risk: float = 0
+    racks: dict[str, list[str]] = {}
+    """The selected nodes by rack. Those in none are under the empty name."""
+    warnings: list[str] = []
+
+
+class Fault(Record):
+    action: Literal["none", "reset", "reboot", "power-cycle", "replace", "manual"]
+    reason: str = ""
+
+
+class BlockerNote(Record):
+    reason: str
+    pod: str | None = None
+    lasting: bool = False
+    """Waiting will not clear it."""
+    until: datetime | None = None
+
+
+class GangNote(Record):
+    gang: str
+    system: str
+    nodes: list[str]
+    members: int
+    survives: bool
+    """Whether it keeps running without this node."""
+
+
+class NodeExplanation(Record):
+    node: str
+    state: str
+    """The state label, else `in service`, `cordoned` or `NotReady`."""
+    owner: str | None = None
+    reason: str = ""
+    vendor: str | None = None
+    gpus: int = 0
+    gpus_in_use: float = 0
+    gpu_holders: list[str] = []
+    operands: list[str] = []
+    evictions: list[str] = []
+    """The pods that a drain would remove."""
+    pinned: list[str] = []
+    """Pods not yet bound that can run only here."""
+    blockers: list[BlockerNote] = []
+    gangs: list[GangNote] = []
+    jobs: list[JobHit] = []
+    gpu_hours_at_risk: float = 0
+    no_room: str | None = None
+    """Why its GPU work would not fit elsewhere, if it would not."""
+    faults: list[Fault] = []
+    warnings: list[str] = []

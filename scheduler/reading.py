@@ -1,0 +1,66 @@
+"""Reads the numbers, times and names in other people's objects. What cannot be read is None."""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+
+_QUANTITY = re.compile(r"\+?([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})([eE][-+]?[0-9]{1,2}|[a-zA-Z]{0,2})")
+_SCALES = {"n": 1e-9, "u": 1e-6, "m": 1e-3, "": 1.0}
+_SCALES |= {suffix: 1000.0**power for power, suffix in enumerate("kMGTPE", 1)}
+_SCALES |= {f"{suffix}i": 1024.0**power for power, suffix in enumerate("KMGTPE", 1)}
+
+_GO_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_GO_PART = re.compile(rf"([0-9]{{1,19}}\.?[0-9]*|\.[0-9]+)({'|'.join(_GO_UNITS)})")
+_GO_LONGEST = 2**63 / 1e9
+
+
+@lru_cache(maxsize=4096)
+def quantity(text: str) -> float | None:
+    """A Kubernetes quantity that is finite and not negative."""
+    match = _QUANTITY.fullmatch(text)
+    if not match:
+        return None
+    if match[2] in _SCALES:
+        return float(match[1]) * _SCALES[match[2]]
+    return float(text) if match[2][-1].isdigit() else None
+
+
+def whole_number(text: str | None, most: int) -> int | None:
+    """From 0 to `most`."""
+    if text and len(text) < 20 and text.isascii() and text.isdigit() and int(text) <= most:
+        return int(text)
+    return None
+
+
+@lru_cache(maxsize=1024)
+def go_duration(text: str | None) -> timedelta | None:
+    """As Go reads it: it may be negative, and knows no days."""
+    if text == "0":
+        return timedelta()
+    digits = (text or "").removeprefix("-")
+    if not digits or len(digits) > 60 or _GO_PART.sub("", digits):
+        return None
+    seconds = sum(float(number) * _GO_UNITS[unit] for number, unit in _GO_PART.findall(digits))
+    return timedelta(seconds=seconds if digits == text else -seconds) if seconds < _GO_LONGEST else None
+
+
+def moment(text: str | None) -> datetime | None:
+    """An RFC 3339 time, in UTC, which it is taken to be in if it has no offset."""
+    try:
+        parsed = datetime.fromisoformat((text or "").strip().upper())
+        # Far enough from the end of the calendar that adding a duration cannot overflow.
+        parsed = parsed.replace(year=9000, day=1) if parsed.year > 9000 else parsed
+        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
+def named_like(name: str, patterns: Sequence[str]) -> bool:
+    return _named_like(name, tuple(patterns))
+
+
+@lru_cache(maxsize=4096)
+def _named_like(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)

@@ -1,0 +1,26 @@
+"""Rebuilds a lost ledger from the claims that are mirrored on the nodes."""
+
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from models import keys
+from models.ledger import Claim, Ledger
+from models.snapshot import Snapshot
+
+
+def mirrored_claims(snapshot: Snapshot) -> dict[str, Claim]:
+    claims = {}
+    for name, node in snapshot.nodes.items():
+        if node.token:
+            with suppress(ValidationError):
+                claims[name] = Claim.model_validate_json(node.annotations.get(keys.CLAIM, ""))
+    return claims
+
+
+def rebuild_ledger(snapshot: Snapshot, damage: str | None) -> Ledger:
+    """A ledger is also absent on the first day; only claims on nodes show that one was lost."""
+    claims = mirrored_claims(snapshot)
+    if not claims and not damage:
+        return Ledger()
+    return Ledger(claims=claims, stop=f"{damage or 'the ledger was deleted'}; it was rebuilt from the nodes")
