@@ -13,7 +13,7 @@ export LC_ALL=C DEBIAN_FRONTEND=noninteractive
 export NEEDRESTART_SUSPEND=1 SYSTEMD_OFFLINE=1
 
 die() {
-    echo "$*"
+    echo "$*" >&2
     exit 1
 }
 
@@ -85,7 +85,8 @@ prepare() {
     if [ "$manager" = apt ]; then
         # Finishes an interrupted run. It fails on a driver that will not build, which we may be replacing.
         attempt dpkg --force-confdef --force-confold --configure -a || true
-        [ -e "/lib/modules/$kernel/build" ] || must "install headers for $kernel" apt_install "linux-headers-$kernel"
+        [ -e "/lib/modules/$kernel/build" ] ||
+            must "install headers for $kernel" apt_install --no-remove "linux-headers-$kernel"
     else
         [ -e "/lib/modules/$kernel/build" ] ||
             must "install headers for $kernel" dnf_do install "kernel-devel-uname-r = $kernel"
@@ -159,12 +160,14 @@ current() {
     packages | awk -v name="$1" -v code=".$code-" '$1 == name && index($2, code) && $3 == "installed" { print $2 }'
 }
 
+# Sets $offer to a package's version in this release.
 offered() {
     if [ "$manager" = apt ]; then
-        apt-cache madison "$1" | awk '/Packages$/ { print $3 }'
+        output=$(apt-cache madison "$1" | awk '/Packages$/ { print $3 }')
     else
-        dnf_do -q repoquery --qf '%{version}-%{release}\n' "$1"
-    fi | grep -F -m 1 ".$code-"
+        must "list the versions of $1" dnf_do -q repoquery --qf '%{version}-%{release}\n' "$1" >/dev/null
+    fi
+    offer=$(echo "$output" | grep -F -m 1 ".$code-")
 }
 
 driver_names() {
@@ -211,7 +214,7 @@ names=$({ driver_names && printf '%s\n' amdgpu-dkms amdgpu-dkms-firmware; } | so
 install=
 for name in $names; do
     [ -z "$(current "$name")" ] || continue
-    offer=$(offered "$name") || die "the amdgpu repository offers no $name for release $release$stale"
+    offered "$name" || die "the amdgpu repository offers no $name for release $release$stale"
     if [ "$manager" = apt ]; then
         install="$install $name=$offer"
     else

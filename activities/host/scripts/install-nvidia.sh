@@ -13,7 +13,7 @@ export LC_ALL=C DEBIAN_FRONTEND=noninteractive
 export NEEDRESTART_SUSPEND=1 SYSTEMD_OFFLINE=1
 
 die() {
-    echo "$*"
+    echo "$*" >&2
     exit 1
 }
 
@@ -85,7 +85,8 @@ prepare() {
     if [ "$manager" = apt ]; then
         # Finishes an interrupted run. It fails on a driver that will not build, which we may be replacing.
         attempt dpkg --force-confdef --force-confold --configure -a || true
-        [ -e "/lib/modules/$kernel/build" ] || must "install headers for $kernel" apt_install "linux-headers-$kernel"
+        [ -e "/lib/modules/$kernel/build" ] ||
+            must "install headers for $kernel" apt_install --no-remove "linux-headers-$kernel"
     else
         [ -e "/lib/modules/$kernel/build" ] ||
             must "install headers for $kernel" dnf_do install "kernel-devel-uname-r = $kernel"
@@ -251,7 +252,8 @@ change_with_apt() {
     for name in $remove; do set -- "$@" "$name-"; done
 
     must "resolve nvidia $version" apt_install --simulate "$@"
-    lost=$(echo "$output" | awk -v family="$family" '$1 == "Remv" && $2 !~ family { printf " %s", $2 }')
+    lost=$(echo "$output" |
+        awk -v family="$family" '$1 == "Remv" && ($2 !~ family || $2 ~ /container/) { printf " %s", $2 }')
     [ -z "$lost" ] || die "installing nvidia $version would remove other packages:$lost"
     must "install nvidia $version" apt_install "$@"
 }
