@@ -1,0 +1,169 @@
+"""Every host command that the scripts may call, acting on one JSON file and nothing else.
+
+The harness links this program under each command's name.
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+ROOT = Path(os.environ["STAND_IN_ROOT"])
+STATE = json.loads((ROOT / "state.json").read_text())
+NAME, ARGS = Path(sys.argv[0]).name, sys.argv[1:]
+LINE = " ".join([NAME, *ARGS])
+INSTALLED = STATE["installed"]
+
+
+def save():
+    # Only after a change: read-only calls run side by side in pipelines.
+    (ROOT / "state.new").write_text(json.dumps(STATE))
+    (ROOT / "state.new").replace(ROOT / "state.json")
+
+
+def operands():
+    """The arguments that are neither options nor their values."""
+    return [
+        arg
+        for before, arg in zip(["", *ARGS], ARGS, strict=False)
+        if not arg.startswith("-") and before not in ("-o", "--qf")
+    ]
+
+
+def offers():
+    """A repository that is chosen by URL offers its packages only while a source file names it."""
+    sources = "".join(
+        path.read_text()
+        for path in (ROOT / "etc").rglob("*")
+        if path.suffix in (".list", ".sources", ".repo")
+    )
+    return [(name, version) for name, version, *url in STATE["offers"] if not url or url[0] in sources]
+
+
+def build():
+    for name, version in INSTALLED.items():
+        upstream, _, build_number = version.split(":")[-1].partition("-")
+        if name == "amdgpu-dkms":
+            module = upstream.rpartition(".")[0]
+            STATE["module"] = {"version": module, "dkms": f"amdgpu/{module}-{build_number}"}
+        elif "nvidia" in name and "dkms" in name:
+            STATE["module"] = {"version": upstream, "license": "Dual MIT/GPL" if "open" in name else "NVIDIA"}
+    STATE["module"] |= STATE.get("build_result", {})
+
+
+def change(install, remove):
+    for name in [*install, *remove]:
+        if name in STATE["held"]:
+            sys.exit(f"E: {name} is held")
+    for name in remove:
+        del INSTALLED[name]
+    INSTALLED.update(install)
+    if any("dkms" in name for name in install) and STATE.get("builds_on_install", True):
+        build()
+    save()
+
+
+def hold(verb, names):
+    held = set(STATE["held"])
+    STATE["held"] = sorted(held | set(names) if verb in ("hold", "add") else held - set(names))
+    save()
+
+
+def apt_get():
+    verb, *specs = operands()
+    if verb == "install" and "--simulate" not in ARGS:
+        install = dict(spec.split("=") for spec in specs if "=" in spec)
+        if not set(install.items()) <= set(offers()):
+            sys.exit("E: Version was not found")
+        change(install, [spec[:-1] for spec in specs if spec.endswith("-")])
+
+
+def dnf():
+    verb, *specs = operands()
+    if verb == "repoquery":
+        for name, version in offers():
+            if "%{name}" in LINE:
+                print(name, version, "cuda")
+            elif name in specs:
+                print(version)
+    elif verb == "versionlock":
+        hold(specs[0], specs[1:])
+    elif verb == "remove":
+        change({}, specs)
+    elif verb == "install" and "--downloadonly" not in ARGS:
+        change({n: v for n, v in offers() if {f"{n}-{v}", f"{n}-{v.partition('-')[0]}"} & set(specs)}, [])
+
+
+def query_packages():
+    if ARGS[-1] == "amdgpu-dkms":
+        print(INSTALLED.get("amdgpu-dkms") or sys.exit(1))
+        return
+    for name, version in INSTALLED.items():
+        print(name, version, "installed")
+
+
+def dkms():
+    if ARGS[0] == "autoinstall":
+        build()
+        save()
+    elif "dkms" in STATE["module"]:
+        print(f"{STATE['module']['dkms']}, {STATE['kernel']}, x86_64: installed")
+
+
+def apply_rule():
+    """Lets a test script a command: its output, status, and what happens to the host meanwhile."""
+    for rule in STATE["rules"]:
+        if (
+            rule["times"] != 0
+            and rule["words"][0] == NAME
+            and all(word in ARGS for word in rule["words"][1:])
+        ):
+            if rule["times"] > 0 or rule["takes"]:
+                rule["times"] -= 1
+                STATE["now"] += rule["takes"]
+                save()
+            for path, text in rule["writes"].items():
+                (ROOT / path).write_text(text)
+            if rule["output"]:
+                print(rule["output"])
+            sys.exit(rule["status"])
+
+
+def main():
+    with (ROOT / "calls").open("a") as calls:
+        calls.write(json.dumps([NAME, *ARGS]) + "\n")
+    apply_rule()
+    match NAME:
+        case "date":
+            print(STATE["now"])
+        case "sleep":
+            STATE["now"] += int(ARGS[0])
+            save()
+        case "uname":
+            print(STATE["kernel"])
+        case "nsenter":
+            os.write(3, f"PATH={os.environ['PATH']}".encode())
+        case "pgrep":
+            sys.exit(1)
+        case "systemctl":
+            sys.exit(ARGS[0] == "is-enabled")
+        case "dpkg-query" | "rpm":
+            query_packages()
+        case "apt-cache":
+            for name, version in offers():
+                if name in ARGS:
+                    print(f"{name:>16} | {version} | https://mirror.example/repo  Packages")
+        case "apt-mark":
+            hold(ARGS[0], ARGS[1:])
+        case "apt-get":
+            apt_get()
+        case "dnf":
+            dnf()
+        case "dkms":
+            dkms()
+        case "modinfo":
+            print(STATE["module"].get(ARGS[ARGS.index("-F") + 1]) or sys.exit(1))
+
+
+if __name__ == "__main__":
+    main()
