@@ -1,7 +1,8 @@
 """What stands in the way of a drain."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 
 
 @dataclass(frozen=True)
@@ -13,3 +14,13 @@ class Blocker:
     """Waiting will not clear it."""
     until: datetime | None = None
     """When it ends, if that is known."""
+
+
+def in_force(blockers: Iterable[Blocker], now: datetime, patience: timedelta) -> list[Blocker]:
+    """Without the expired and the repeated, worst first. One that outlasts our patience is lasting."""
+    standing = [
+        replace(each, lasting=True) if each.until and each.until - now > patience else each
+        for each in dict.fromkeys(blockers)
+        if each.until is None or each.until > now
+    ]
+    return sorted(standing, key=lambda each: (not each.lasting, now - (each.until or now), each.reason))

@@ -1,8 +1,9 @@
 """Whether more nodes may go out of service."""
 
 import copy
+import math
 from collections import defaultdict
-from collections.abc import Collection, Set
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass
 from typing import Self
 
@@ -53,6 +54,7 @@ class Budget:
         self._claimed = set(ledger.claims)
         down = {name for name, node in nodes.items() if node.unschedulable or not node.ready}
         self.unavailable = down | self._claimed
+        self._verdicts: dict[tuple[_Cap, int], str | None] = {}
 
         def labelled(name: str, selector: dict[str, str], share: int | str) -> _Cap:
             members = {each for each, node in nodes.items() if selector.items() <= node.labels.items()}
@@ -91,8 +93,10 @@ class Budget:
         for cap in self._caps_over(in_service):
             # A node outside the fleet is not ours to take, and at least gets no free pass.
             wanted = len(in_service if cap is self._overall[0] else in_service & cap.nodes)
-            if wanted and len(self.unavailable & cap.nodes) + wanted > cap.limit:
-                return self._over(cap, wanted)
+            if (cap, wanted) not in self._verdicts:
+                self._verdicts[cap, wanted] = self._over(cap, wanted)
+            if verdict := self._verdicts[cap, wanted]:
+                return verdict
         if unclaimed and len(self._claimed) + len(unclaimed) > self._places(purpose):
             return self._crowded(purpose, len(unclaimed))
         for level in self._levels:
@@ -109,6 +113,7 @@ class Budget:
         """Counts these nodes as claimed."""
         self._claimed.update(nodes)
         self.unavailable.update(nodes)
+        self._verdicts.clear()
 
     def room(self, purpose: Purpose) -> int:
         """How many more nodes in service may be claimed, before pools and levels have their say."""
@@ -120,7 +125,28 @@ class Budget:
         other = copy.copy(self)
         other._claimed = self._claimed.difference(nodes)
         other.unavailable = self.unavailable.difference(nodes)
+        other._verdicts = {}
         return other
+
+    def waves_for(self, groups: Sequence[Collection[str]]) -> int:
+        """About how many times the budget must fill and empty to take these groups whole, in order."""
+        width = max(self.room("upgrade"), 1)
+        waves = left = 0
+        for group in groups:
+            if len(group) > left:
+                more = math.ceil(len(group) / width)
+                waves, left = waves + more, more * width
+            left -= len(group)
+        nodes = {node for group in groups for node in group}
+
+        def under(cap: _Cap) -> int:
+            return math.ceil(len(nodes & cap.nodes) / max(cap.limit - len(self.unavailable & cap.nodes), 1))
+
+        bounds = [waves, *map(under, self._pools)]
+        for level in self._levels:
+            each = [under(cap) for cap in level.caps.values()]
+            bounds += [*each, math.ceil(sum(each) / level.max_domains) if level.max_domains else 0]
+        return max(bounds)
 
     def _caps_over(self, nodes: Collection[str]) -> list[_Cap]:
         domains = [level.caps[each] for level in self._levels for each in sorted(level.domains(nodes))]
@@ -129,15 +155,18 @@ class Budget:
     def _places(self, purpose: Purpose) -> int:
         return self._max_parallel if purpose == "repair" else max(self._max_parallel - 1, 1)
 
-    def _over(self, cap: _Cap, wanted: int) -> str:
+    def _over(self, cap: _Cap, wanted: int) -> str | None:
+        out = self.unavailable & cap.nodes
+        if not wanted or len(out) + wanted <= cap.limit:
+            return None
         allows = f"{cap.name} allows {counted(cap.limit, 'unavailable node')}"
         if wanted > cap.limit:
             return f"{allows}, and this needs {wanted}"
-        out = self.unavailable & cap.nodes
         down = out - self._claimed
         needs = f"; this needs {wanted} at once" if wanted > 1 else ""
         if len(down) + wanted > cap.limit:
-            return f"{allows}, and is used up by nodes that are cordoned or NotReady, not by our work: {some(down)}{needs}"
+            cause = f"nodes that are cordoned or NotReady, not by our work: {some(down)}"
+            return f"{allows}, and is used up by {cause}{needs}"
         also = f", {len(down)} cordoned or NotReady ({some(down)})" if down else ""
         return f"{allows}: {len(out) - len(down)} being worked on{also}{needs}"
 

@@ -9,9 +9,13 @@ from models.cluster.node import Taint
 from models.cluster.pod import Pod
 from models.policy import Policy
 from models.snapshot import Snapshot
-from scheduler.blocker import Blocker
+from scheduler.blocker import Blocker, in_force
+from scheduler.checkpoint import checkpoint_blocker, drain_began
 from scheduler.disruption_budgets import budget_blocker, budgets_guarding, budgets_of
+from scheduler.fence import is_fenced
+from scheduler.gangs import Gang, gang_of
 from scheduler.gpus import gpu_use
+from scheduler.protection import gang_protections, pod_protection
 from scheduler.roles import Role, role_of, rule_blocker
 from scheduler.wording import stamp
 
@@ -42,31 +46,77 @@ def next_drain_step(
     pods: Collection[Pod] | None = None,
     evict_after: datetime | None = None,
 ) -> DrainStep:
-    """`pods` replaces the snapshot's pods of the node. Until `evict_after`, GPU work may run on."""
+    """What to do now to empty the node. Call it again on every change, and at `wake_at`.
+
+    `pods` replaces the snapshot's pods of the node. Until `evict_after`, GPU work may run to its end.
+    `notify` may name a gang's pods on other nodes, and so may `evict` when the gang is being split.
+    """
     by_role = _by_role(snapshot, policy, node, pods)
     workloads, reservations = by_role[Role.WORKLOAD], by_role[Role.RESERVATION]
     remaining = workloads + reservations
     live = [pod for pod in workloads if not pod.deleted_at]
-    blockers = [
+    gang_by_pod = {pod.key: gang for pod in live if (gang := gang_of(snapshot, policy, pod))}
+    stops = {gang: not gang.survives(_leaving(snapshot, gang, node)) for gang in gang_by_pod.values()}
+
+    forbidding = [each for pod in live for each in (rule_blocker(policy, pod), pod_protection(pod)) if each]
+    for gang, stopping in stops.items():
+        forbidding += gang_protections(snapshot, policy, gang, stops=stopping)
+    if evict_after and now < evict_after:
+        forbidding += [
+            Blocker(pod.key, f"{pod.key} may run until {stamp(evict_after)}", until=evict_after)
+            for pod in live
+            if pod.key in gang_by_pod or gpu_use(snapshot, policy, pod)
+        ]
+    refused = [
         blocker
         for pod in live
-        if (
-            blocker := rule_blocker(policy, pod)
-            or budget_blocker(snapshot, policy, pod, budgets_guarding(snapshot, pod))
-        )
+        if (blocker := budget_blocker(snapshot, policy, pod, budgets_guarding(snapshot, pod)))
     ]
-    if evict_after and now < evict_after:
-        working = [pod for pod in live if gpu_use(snapshot, policy, pod)]
-        if working:
-            runs = [
-                Blocker(p.key, f"{p.key} may run until {stamp(evict_after)}", until=evict_after)
-                for p in working
-            ]
-            return DrainStep(blockers=runs, remaining=remaining, wake_at=evict_after)
-    if any(blocker.lasting for blocker in blockers):
-        return DrainStep(blockers=blockers, remaining=remaining)
-    evict = live if workloads else [pod for pod in reservations if not pod.deleted_at]
-    return DrainStep(evict=evict, blockers=blockers, remaining=remaining)
+    patience = max(policy.scheduling.longest_protection, (evict_after or now) - now)
+    forbidding = in_force(forbidding, now, patience)
+    if forbidding or any(blocker.lasting for blocker in refused):
+        # No job is lost for a drain that cannot finish.
+        blockers = in_force(forbidding + refused, now, patience)
+        return DrainStep(blockers=blockers, remaining=remaining, wake_at=_first_end(blockers))
+
+    # A gang that stops goes as one: none of its pods before all have had their notice.
+    parties = [[pod] for pod in live if pod.key not in gang_by_pod or not stops[gang_by_pod[pod.key]]]
+    parties += [
+        [pod for pod in live if gang_by_pod.get(pod.key) is gang]
+        + [pod for pod in gang.members if pod.node_name != node]
+        for gang, stopping in stops.items()
+        if stopping
+    ]
+    began = drain_began(policy, snapshot.nodes.get(node), now)
+    evict, notify, unready = [], [], []
+    for party in parties:
+        awaited = [(pod, each) for pod in party if (each := checkpoint_blocker(policy, pod, began, now))]
+        notify += [pod for pod, blocker in awaited if blocker.until is None]
+        unready += [blocker for _, blocker in awaited]
+        if not awaited:
+            evict += [pod for pod in party if pod.node_name == node or _is_split_off(snapshot, policy, pod)]
+
+    if not any(gpu_use(snapshot, policy, pod) for pod in workloads):
+        evict += [pod for pod in reservations if not pod.deleted_at]
+    if policy.drain.finished_pods == "evict":
+        evict += [pod for pod in by_role[Role.FINISHED] if not (pod.deleted_at or pod.mirror)]
+    return DrainStep(evict, notify, refused + unready, remaining, _first_end(unready))
+
+
+def _leaving(snapshot: Snapshot, gang: Gang, node: str) -> list[str]:
+    """The gang's nodes that are being drained, this one among them."""
+    others = (snapshot.nodes.get(name) for name in gang.nodes)
+    return [node, *(each.name for each in others if each and each.token)]
+
+
+def _is_split_off(snapshot: Snapshot, policy: Policy, pod: Pod) -> bool:
+    """Left running behind the fence, it would rejoin its gang only to stop it again in a later wave."""
+    fenced = policy.scheduling.split_gangs and is_fenced(snapshot.nodes.get(pod.node_name))
+    return fenced and rule_blocker(policy, pod) is None
+
+
+def _first_end(blockers: Collection[Blocker]) -> datetime | None:
+    return min((blocker.until for blocker in blockers if blocker.until), default=None)
 
 
 def operands_on(

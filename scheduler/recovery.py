@@ -8,6 +8,8 @@ from models import keys
 from models.ledger import Claim, Ledger
 from models.snapshot import Snapshot
 
+DELETED = "the ledger was deleted"
+
 
 def mirrored_claims(snapshot: Snapshot) -> dict[str, Claim]:
     claims = {}
@@ -19,8 +21,8 @@ def mirrored_claims(snapshot: Snapshot) -> dict[str, Claim]:
 
 
 def rebuild_ledger(snapshot: Snapshot, damage: str | None) -> Ledger:
-    """A ledger is also absent on the first day; only claims on nodes show that one was lost."""
+    """A ledger is also absent on the first day; without `damage`, only claims on nodes show a loss."""
     claims = mirrored_claims(snapshot)
     if not claims and not damage:
         return Ledger()
-    return Ledger(claims=claims, stop=f"{damage or 'the ledger was deleted'}; it was rebuilt from the nodes")
+    return Ledger(claims=claims, stop=f"{damage or DELETED}; it was rebuilt from the nodes")

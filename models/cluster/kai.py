@@ -17,6 +17,7 @@ class KaiPodGroup(KubeObject):
     min_sub_group: int | None = at("spec.minSubGroup")
     sub_groups: tuple[SubGroup, ...] = at("spec.subGroups", ())
     queue: str = at("spec.queue", "")
+    priority_class: str = at("spec.priorityClassName", "")
     preemptibility: str = at("spec.preemptibility", "")
     preemption_delay: str | None = at("spec.preemptionDelay")
     staleness_grace_period: str | None = at("spec.stalenessGracePeriod")
@@ -27,7 +28,6 @@ class KaiPodGroup(KubeObject):
 class KaiQueue(KubeObject):
     parent: str | None = at("spec.parentQueue")
     preempt_min_runtime: str | None = at("spec.preemptMinRuntime")
-    reclaim_min_runtime: str | None = at("spec.reclaimMinRuntime")
 
 
 class TopologyLevel(Slim):

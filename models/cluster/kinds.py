@@ -13,7 +13,7 @@ from models.cluster.groups import (
 )
 from models.cluster.kai import KaiPodGroup, KaiQueue, KaiTopology
 from models.cluster.node import Node
-from models.cluster.pod import DisruptionBudget, Pod
+from models.cluster.pod import DisruptionBudget, Pod, PriorityClass
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ KINDS = (
     Kind(Node, "", "Node", "nodes", optional=False),
     Kind(Pod, "", "Pod", "pods", optional=False),
     Kind(DisruptionBudget, "policy", "PodDisruptionBudget", "poddisruptionbudgets", optional=False),
+    Kind(PriorityClass, "scheduling.k8s.io", "PriorityClass", "priorityclasses"),
     Kind(ResourceClaim, "resource.k8s.io", "ResourceClaim", "resourceclaims", _DRA_VERSIONS),
     Kind(ResourceSlice, "resource.k8s.io", "ResourceSlice", "resourceslices", _DRA_VERSIONS),
     Kind(DeviceClass, "resource.k8s.io", "DeviceClass", "deviceclasses", _DRA_VERSIONS),

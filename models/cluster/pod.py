@@ -124,3 +124,7 @@ class DisruptionBudget(KubeObject):
     expected_pods: int | None = at("status.expectedPods")
     current_healthy: int = at("status.currentHealthy", 0)
     desired_healthy: int = at("status.desiredHealthy", 0)
+
+
+class PriorityClass(KubeObject):
+    value: int = 0

@@ -1,0 +1,16 @@
+"""The coscheduling plugin of scheduler-plugins: a PodGroup with a minimum."""
+
+from collections.abc import Sequence
+
+from models.cluster.groups import CoschedulingPodGroup
+from models.cluster.pod import Pod
+from models.snapshot import Snapshot
+from scheduler.gangs.quorum import Quorum, Reader, Shape
+
+
+def _shape(snapshot: Snapshot, key: str, members: Sequence[Pod]) -> Shape:
+    group = snapshot.get(CoschedulingPodGroup, key)
+    return Shape(Quorum(members, group.min_member if group else None))
+
+
+READER = Reader("coscheduling", lambda pod: pod.labels.get("scheduling.x-k8s.io/pod-group"), _shape)

@@ -1,0 +1,65 @@
+"""Kueue: the pods of one Workload, which is admitted and evicted whole."""
+
+from collections.abc import Sequence
+
+from models.cluster.groups import KueueWorkload
+from models.cluster.pod import Pod
+from models.snapshot import Index, Snapshot, itself
+from scheduler.gangs.quorum import MOST_MEMBERS, Colocation, Quorum, Reader, Shape, by_label
+from scheduler.reading import whole_number
+
+POD_SET = "kueue.x-k8s.io/podset"
+_WORKLOADS_BY_JOB: Index[KueueWorkload, KueueWorkload] = Index(
+    KueueWorkload, lambda workload: workload.labels.get("kueue.x-k8s.io/job-uid"), itself
+)
+
+
+def _workload_name(pod: Pod) -> str | None:
+    # The group's name is its Workload's, and is there before admission adds the annotation.
+    for key in (
+        "kueue.x-k8s.io/pod-group-name",
+        "kueue.x-k8s.io/workload",
+        "kueue.x-k8s.io/prebuilt-workload-name",
+    ):
+        if name := pod.annotations.get(key) or pod.labels.get(key):
+            return name
+    return None
+
+
+def _named(snapshot: Snapshot, key: str, members: Sequence[Pod]) -> Shape:
+    return _shape(snapshot.get(KueueWorkload, key), members)
+
+
+def _job_name(pod: Pod) -> str | None:
+    owner = pod.controller
+    return owner.name if owner and owner.kind == "Job" else None
+
+
+def _of_job(snapshot: Snapshot, _key: str, members: Sequence[Pod]) -> Shape | None:
+    owner = members[0].controller
+    workloads = snapshot.find(_WORKLOADS_BY_JOB, owner.uid if owner else "")
+    current = [key for key, workload in workloads.items() if not workload.has("Finished")]
+    return _shape(workloads[min(current)], members) if current else None
+
+
+def _shape(workload: KueueWorkload | None, members: Sequence[Pod]) -> Shape:
+    if workload is None or not workload.pod_sets:
+        total = members[0].annotations.get("kueue.x-k8s.io/pod-group-total-count")
+        return Shape(Quorum(members, whole_number(total, MOST_MEMBERS) or None))
+    # A partial admission makes the gang smaller; minCount does not let a running one shrink.
+    admitted = {each.name: each.count for each in workload.assignments if each.count is not None}
+    size = sum(admitted.get(each.name, each.count) for each in workload.pod_sets)
+    pods_of = (
+        by_label(members, POD_SET) if len(workload.pod_sets) > 1 else {workload.pod_sets[0].name: members}
+    )
+    colocations = [
+        Colocation(each.required_level, pods_of[each.name])
+        for each in workload.pod_sets
+        if each.required_level and each.name in pods_of
+    ]
+    return Shape(Quorum(members, size), colocations)
+
+
+READER = Reader("Kueue", _workload_name, _named)
+JOB_READER = Reader("Kueue", _job_name, _of_job)
+"""For a Job whose pods do not name their Workload."""

@@ -1,0 +1,30 @@
+"""PyTorchJob, which may be elastic, and the other Kubeflow jobs that share its labels."""
+
+from collections.abc import Sequence
+
+from models.cluster.groups import PyTorchJob
+from models.cluster.pod import Pod
+from models.snapshot import Snapshot
+from scheduler.gangs.quorum import Quorum, Reader, Shape
+
+
+def is_master(pod: Pod) -> bool:
+    return pod.labels.get("training.kubeflow.org/replica-type") == "master"
+
+
+def _group_of(pod: Pod) -> str | None:
+    name = pod.labels.get("training.kubeflow.org/job-name")
+    if name and (owner := pod.controller) and owner.kind != "PyTorchJob":
+        return f"{name}.{owner.kind.lower()}"
+    return name
+
+
+def _shape(snapshot: Snapshot, key: str, members: Sequence[Pod]) -> Shape:
+    job = snapshot.get(PyTorchJob, key)
+    if job is None:
+        return Shape(Quorum(members))
+    every_replica = sum(each.replicas for each in job.replica_specs.values())
+    return Shape(Quorum(members, job.min_available or job.min_replicas or every_replica or None))
+
+
+READER = Reader("Kubeflow", _group_of, _shape)

@@ -1,0 +1,33 @@
+"""KubeRay: a head, and worker groups that may shrink to their minimum of whole replicas."""
+
+from collections.abc import Sequence
+
+from models.cluster.groups import RayCluster
+from models.cluster.pod import Pod
+from models.snapshot import Snapshot
+from scheduler.gangs.quorum import Quorum, Reader, Shape, by_label
+
+
+def is_head(pod: Pod) -> bool:
+    return pod.labels.get("ray.io/node-type") == "head"
+
+
+def _shape(snapshot: Snapshot, key: str, members: Sequence[Pod]) -> Shape:
+    cluster = snapshot.get(RayCluster, key)
+    if cluster is None:
+        return Shape(Quorum(members))
+    workers = by_label((pod for pod in members if not is_head(pod)), "ray.io/group")
+    parts = []
+    for group in cluster.worker_groups:
+        pods = workers.pop(group.group_name, [])
+        needed = group.replicas if group.min_replicas is None else group.min_replicas
+        replicas = by_label(pods, "ray.io/worker-group-replica-name")
+        if needed is None or group.num_of_hosts <= 1 or "" in replicas:
+            parts.append(Quorum(pods, None if needed is None else needed * group.num_of_hosts))
+        else:
+            whole = [Quorum(hosts, group.num_of_hosts) for hosts in replicas.values()]
+            parts.append(Quorum(parts=whole, parts_needed=needed))
+    return Shape(Quorum(parts=[*parts, *map(Quorum, workers.values())]))
+
+
+READER = Reader("KubeRay", lambda pod: pod.labels.get("ray.io/cluster"), _shape)
