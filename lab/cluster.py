@@ -1,0 +1,117 @@
+"""What the lab puts into an empty cluster: the engine's account and policy, GPU operands and nodes."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import yaml
+
+from lab import names
+from lab.api import NODES, Api, Object, path_of
+from lab.control_plane import MANIFESTS
+
+_NODES_PER_RACK = 4
+_ZONES = "abc"
+_DEVICE_CLASS: Object = {
+    "apiVersion": "resource.k8s.io/v1",
+    "kind": "DeviceClass",
+    "metadata": {"name": names.DRA_DRIVER},
+    "spec": {
+        "selectors": [{"cel": {"expression": f"device.driver == '{names.DRA_DRIVER}'"}}],
+        "extendedResourceName": names.GPU,
+    },
+}
+
+
+def lab_policy() -> str:
+    return (MANIFESTS / "policy.yaml").read_text()
+
+
+def create_namespace(api: Api, name: str) -> None:
+    api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+    # Pods are refused until this account exists; do not wait for its controller.
+    api.apply(_in_namespace(name, "ServiceAccount", "default"))
+
+
+def install_engine_account(api: Api, planted_secret: str) -> str:
+    """Returns the account's bearer token."""
+    create_namespace(api, names.ENGINE_NAMESPACE)
+    for manifest in yaml.safe_load_all((MANIFESTS / "rbac.yaml").read_text()):
+        api.apply(manifest)
+    secret = _in_namespace(names.ENGINE_NAMESPACE, "Secret", "lab-planted")
+    api.apply(secret | {"stringData": {"password": planted_secret}})
+    account = path_of(_in_namespace(names.ENGINE_NAMESPACE, "ServiceAccount", "gpurefit"))
+    granted = api.create(f"{account}/token", {"spec": {"expirationSeconds": 365 * 24 * 3600}})
+    return str(granted["status"]["token"])
+
+
+def write_policy(api: Api, text: str) -> None:
+    api.apply(
+        _in_namespace(names.ENGINE_NAMESPACE, "ConfigMap", names.POLICY) | {"data": {"policy.yaml": text}}
+    )
+
+
+def install_operands(api: Api, dra: bool) -> None:
+    create_namespace(api, names.OPERAND_NAMESPACE)
+    api.apply(_operand(names.EXPORTER))
+    if dra:
+        api.delete(path_of(_operand(names.DEVICE_PLUGIN)))
+        api.apply(_DEVICE_CLASS)
+        api.apply(_operand(names.DRA_PLUGIN))
+    else:
+        api.delete(path_of(_operand(names.DRA_PLUGIN)))
+        api.delete(path_of(_DEVICE_CLASS))
+        api.apply(_operand(names.DEVICE_PLUGIN))
+
+
+def create_nodes(api: Api, count: int) -> None:
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda index: api.create(NODES, node_manifest(index)), range(count)))
+
+
+def node_manifest(
+    index: int,
+    *,
+    name: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    driver: str = names.INITIAL_DRIVER,
+    gpus: int = names.GPUS_PER_NODE,
+) -> Object:
+    """A node as it registers. Its simulated kubelet adds the status and the discovered labels."""
+    rack = index // _NODES_PER_RACK
+    placement = {
+        names.POOL: "gpu" if gpus else "cpu",
+        names.RACK: f"rack-{rack:03d}",
+        "topology.kubernetes.io/zone": f"zone-{_ZONES[rack % len(_ZONES)]}",
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": name or f"gpu-{index:04d}",
+            "labels": placement | dict(labels or {}),
+            "annotations": {names.LOADED_VERSION: driver, names.GPU_COUNT: str(gpus)},
+        },
+    }
+
+
+def _in_namespace(namespace: str, kind: str, name: str) -> Object:
+    return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}}
+
+
+def _operand(name: str) -> Object:
+    pod = {
+        "nodeSelector": {names.GPU_PRESENT: "true"},
+        "priorityClassName": "system-node-critical",
+        "automountServiceAccountToken": False,
+        "tolerations": [{"key": names.GPU, "operator": "Exists", "effect": "NoSchedule"}],
+        "containers": [{"name": "operand", "image": f"lab.invalid/{name}"}],
+    }
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"name": name, "namespace": names.OPERAND_NAMESPACE, "labels": {"app": name}},
+        "spec": {
+            "selector": {"matchLabels": {"app": name}},
+            "template": {"metadata": {"labels": {"app": name}}, "spec": pod},
+        },
+    }

@@ -1,0 +1,32 @@
+"""Names that the simulator and the referee share with the cluster. The engine spells its own."""
+
+ENGINE_NAMESPACE = "gpurefit"
+POLICY = "gpurefit-policy"
+LEDGER = "gpurefit-ledger"
+MANAGED_BY = "app.kubernetes.io/managed-by"
+STATE = "gpurefit/state"
+TOKEN = "gpurefit/token"
+TASK = "gpurefit/task"
+ATTEMPT = "gpurefit/attempt"
+INIT_TIMEOUT = "gpurefit/init-timeout"
+
+OPERAND_NAMESPACE = "gpu-operator"
+DEVICE_PLUGIN = "nvidia-device-plugin-daemonset"
+EXPORTER = "nvidia-dcgm-exporter"
+DRA_PLUGIN = "nvidia-dra-driver-gpu-kubelet-plugin"
+DRA_DRIVER = "gpu.nvidia.com"
+GPU = "nvidia.com/gpu"
+GPU_PRESENT = "nvidia.com/gpu.present"
+DISCOVERED_VERSION = "nvidia.com/cuda.driver-version.full"
+
+POOL = "lab/pool"
+RACK = "lab/rack"
+LOADED_VERSION = "lab/driver-version"
+GPU_COUNT = "lab/gpus"
+RUN_SECONDS = "lab/run-seconds"
+EXIT_CODE = "lab/exit-code"
+STOP_SECONDS = "lab/stop-seconds"
+WILL_NOT_STOP = "lab/will-not-stop"
+
+INITIAL_DRIVER = "570.172.08"
+GPUS_PER_NODE = 8

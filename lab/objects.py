@@ -1,0 +1,65 @@
+"""Questions about raw Kubernetes objects."""
+
+from lab import names
+from lab.api import Object
+
+
+def labels(item: Object) -> dict[str, str]:
+    return item["metadata"].get("labels") or {}
+
+
+def annotations(item: Object) -> dict[str, str]:
+    return item["metadata"].get("annotations") or {}
+
+
+def revision(item: Object) -> int:
+    return int(item["metadata"]["resourceVersion"])
+
+
+def condition(item: Object, kind: str) -> Object:
+    conditions = item.get("status", {}).get("conditions") or []
+    return next((each for each in conditions if each["type"] == kind), {})
+
+
+def is_ready(item: Object) -> bool:
+    return condition(item, "Ready").get("status") == "True"
+
+
+def full_name(pod: Object) -> str:
+    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+
+
+def is_finished(pod: Object) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def is_terminating(pod: Object) -> bool:
+    return "deletionTimestamp" in pod["metadata"]
+
+
+def is_daemon(pod: Object) -> bool:
+    return any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences") or [])
+
+
+def is_engine_pod(pod: Object) -> bool:
+    ours = labels(pod).get(names.MANAGED_BY) == "gpurefit" or names.TASK in labels(pod)
+    return ours and pod["metadata"]["namespace"] == names.ENGINE_NAMESPACE
+
+
+def is_evictable(pod: Object) -> bool:
+    return not (is_daemon(pod) or is_engine_pod(pod) or "kubernetes.io/config.mirror" in annotations(pod))
+
+
+def operand(pod: Object) -> str | None:
+    """Which GPU operand the pod is, if it is one."""
+    return labels(pod).get("app") if pod["metadata"]["namespace"] == names.OPERAND_NAMESPACE else None
+
+
+def holds_claims(pod: Object) -> bool:
+    return bool(pod["spec"].get("resourceClaims") or pod.get("status", {}).get("extendedResourceClaimStatus"))
+
+
+def uses_gpus(pod: Object) -> bool:
+    containers = pod["spec"]["containers"] + pod["spec"].get("initContainers", [])
+    limits = [container.get("resources", {}).get("limits", {}) for container in containers]
+    return holds_claims(pod) or any(limit.get(names.GPU, "0") != "0" for limit in limits)

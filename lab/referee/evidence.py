@@ -1,0 +1,113 @@
+"""What the referee knows: its record of changes, the engine's audited requests and the hosts' journals."""
+
+import bisect
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from lab.api import Object
+from lab.directory import LabDirectory, read_json_lines
+from lab.referee.policy import Policy, read_policy
+
+_ENGINE_AGENT = re.compile(r"gpurefit/\S+(?: \((?P<command>[^)]*)\))?")
+_WRITES = ("create", "update", "patch", "delete", "deletecollection")
+# Access reviews are POSTed, but are questions.
+_QUESTIONS = ("authorization.k8s.io", "authentication.k8s.io")
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: str
+    uid: str
+    revision: int
+    at: float
+    gone: bool
+    facts: Object
+
+
+@dataclass(frozen=True)
+class Write:
+    """A request with which the engine tried to change the cluster."""
+
+    command: str
+    verb: str
+    resource: str
+    name: str
+    at: float
+    succeeded: bool
+    request: Object
+    response: Object
+
+
+class Evidence:
+    def __init__(self, directory: LabDirectory, moment: float) -> None:
+        # How long the engine may take to learn of what somebody else did.
+        self.moment = moment
+        # resourceVersions are etcd revisions, so they order changes across kinds.
+        self.changes = sorted(
+            (Change(**e) for e in read_json_lines(directory.record)), key=lambda c: c.revision
+        )
+        self.writes = [
+            write for entry in read_json_lines(directory.audit_log) if (write := _engine_write(entry))
+        ]
+        self.journals: defaultdict[str, list[Object]] = defaultdict(list)
+        for file in sorted(directory.journals.glob("*.jsonl")):
+            for entry in read_json_lines(file):
+                self.journals[entry["uid"]].append(entry)
+
+        self._by_revision: dict[int, Write] = {}
+        for write in self.writes:
+            version = write.response.get("metadata", {}).get("resourceVersion")
+            if version and write.succeeded and not self._changed_nothing(write, int(version)):
+                self._by_revision.setdefault(int(version), write)
+
+        self._policies = [(0.0, Policy())]
+        for change in self.changes:
+            if change.kind == "policy":
+                text = "" if change.gone else change.facts.get("policy.yaml", "")
+                self._policies.append((change.at, read_policy(text) or self._policies[-1][1]))
+
+    def engine_write_behind(self, change: Change) -> Write | None:
+        return self._by_revision.get(change.revision)
+
+    def policies_around(self, at: float) -> list[Policy]:
+        """Every policy that the engine could have believed in then."""
+        times = [since for since, _ in self._policies]
+        first = bisect.bisect_right(times, at - self.moment) - 1
+        # The record may hear of a new policy slightly after the engine has.
+        last = bisect.bisect_right(times, at + self.moment / 10)
+        return [policy for _, policy in self._policies[first:last]]
+
+    def journal_entries(self, *events: str) -> list[Object]:
+        return [entry for journal in self.journals.values() for entry in journal if entry["event"] in events]
+
+    @cached_property
+    def _seen_at(self) -> dict[int, float]:
+        return {change.revision: change.at for change in self.changes}
+
+    def _changed_nothing(self, write: Write, revision: int) -> bool:
+        """A write that changes nothing is answered with the revision of somebody's earlier change."""
+        return self._seen_at.get(revision, write.at) < write.at
+
+
+def _engine_write(entry: Object) -> Write | None:
+    agent = _ENGINE_AGENT.match(entry.get("userAgent", ""))
+    target = entry.get("objectRef") or {}
+    if not agent or entry["verb"] not in _WRITES or target.get("apiGroup") in _QUESTIONS:
+        return None
+    request = entry.get("requestObject")
+    request = request if isinstance(request, dict) else {}
+    if "dryRun=" in entry["requestURI"] or (request.get("deleteOptions") or request).get("dryRun"):
+        return None
+    return Write(
+        command=agent["command"] or "",
+        verb=entry["verb"],
+        resource="/".join(filter(None, [target.get("resource"), target.get("subresource")])),
+        name="/".join(filter(None, [target.get("namespace"), target.get("name")])),
+        at=datetime.fromisoformat(entry["requestReceivedTimestamp"]).timestamp(),
+        succeeded=entry.get("responseStatus", {}).get("code", 500) < 300,
+        request=request,
+        response=entry.get("responseObject") or {},
+    )

@@ -1,0 +1,1 @@
+"""The simulated machines. They read pods as data, and never execute anything."""

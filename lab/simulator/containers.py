@@ -1,0 +1,133 @@
+"""A machine's container runtime: which pods run, crash, end and refuse to end."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from lab import names
+from lab.api import Object
+from lab.objects import annotations, holds_claims, is_engine_pod, is_finished, is_terminating, labels, operand
+from lab.simulator.host import Host, annotated_number
+from lab.simulator.tasks import Exit, Task, perform
+
+_LOST = Exit(255, reason="Unknown")
+_TERMINATED = Exit(143)
+
+
+@dataclass
+class Container:
+    """Stands for all the containers of one pod."""
+
+    state: Literal["creating", "running", "crashing", "exited"] = "creating"
+    restarts: int = 0
+    started_at: float = field(default_factory=time.time)
+    exit: Exit = _LOST
+    work: asyncio.Task[None] | None = None
+    stop_at: float | None = None
+
+    def end(self, outcome: Exit) -> None:
+        if self.state != "exited":
+            self.state, self.exit = "exited", outcome
+        if self.work:
+            self.work.cancel()
+
+
+class Runtime:
+    def __init__(
+        self, host: Host, pods: dict[str, Object], wake: Callable[[], None], start_reboot: Callable[[], None]
+    ) -> None:
+        self.containers: dict[str, Container] = {}
+        self._host = host
+        self._pods = pods
+        self._wake = wake
+        self._start_reboot = start_reboot
+
+    def running(self) -> list[Object]:
+        uids = [uid for uid, container in self.containers.items() if container.state == "running"]
+        return [self._pods[uid] for uid in uids if uid in self._pods]
+
+    def runs_operand(self, name: str) -> bool:
+        return any(operand(pod) == name for pod in self.running())
+
+    def can_release(self, pod: Object) -> bool:
+        """Whether a terminating pod's object may go. Only the DRA driver can unprepare its claims."""
+        container = self.containers.get(pod["metadata"]["uid"])
+        unprepared = not holds_claims(pod) or self.runs_operand(names.DRA_PLUGIN)
+        return container is None or (container.state == "exited" and unprepared)
+
+    def advance(self) -> None:
+        """Brings the containers in line with the pods bound to the node."""
+        for uid in self.containers.keys() - self._pods.keys():
+            self.containers.pop(uid).end(_TERMINATED)
+        # Operands first: whether other pods can start or stop depends on them.
+        for uid, pod in sorted(self._pods.items(), key=lambda item: operand(item[1]) is None):
+            if uid not in self.containers:
+                if is_finished(pod):
+                    continue
+                self.containers[uid] = Container()
+                if pod["status"].get("phase") == "Running" and pod["spec"]["restartPolicy"] == "Never":
+                    self.containers[uid].end(_LOST)  # It ran on an earlier machine of this name.
+            container = self.containers[uid]
+            if is_finished(pod):
+                container.end(_TERMINATED)
+            elif is_terminating(pod):
+                self._stop(pod, container)
+            elif container.state == "creating":
+                self._start(pod, container)
+
+    def begin_work(self, pod: Object) -> None:
+        """Called once the pod is reported Running, so that nothing it does can be seen before that."""
+        container = self.containers.get(pod["metadata"]["uid"])
+        if container is None or container.state != "running" or container.work:
+            return
+        is_task = is_engine_pod(pod) and names.TASK in labels(pod)
+        if is_task or annotations(pod).keys() & {names.RUN_SECONDS, names.EXIT_CODE}:
+            container.work = asyncio.create_task(self._work(pod, container, is_task))
+
+    def lose_power(self) -> None:
+        for uid, container in list(self.containers.items()):
+            pod, started = self._pods.get(uid), container.state in ("running", "crashing")
+            if started:
+                container.end(_LOST)
+            if started and pod and pod["spec"]["restartPolicy"] != "Never" and not is_terminating(pod):
+                self.containers[uid] = Container(restarts=container.restarts + 1)
+
+    def _start(self, pod: Object, container: Container) -> None:
+        if holds_claims(pod) and not self.runs_operand(names.DRA_PLUGIN):
+            return
+        crashes = operand(pod) == names.EXPORTER and self._host.exporter_crashes
+        if crashes or (operand(pod) and self._host.loaded is None):
+            container.state, container.restarts = "crashing", container.restarts + 3
+        else:
+            container.state, container.started_at = "running", time.time()
+
+    def _stop(self, pod: Object, container: Container) -> None:
+        if container.state == "running":
+            if annotations(pod).get(names.WILL_NOT_STOP) == "true":
+                return
+            if holds_claims(pod) and not self.runs_operand(names.DRA_PLUGIN):
+                return
+            if container.stop_at is None:
+                grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
+                container.stop_at = time.monotonic() + min(
+                    annotated_number(pod, names.STOP_SECONDS, 0), grace
+                )
+            if (remaining := container.stop_at - time.monotonic()) > 0:
+                asyncio.get_running_loop().call_later(remaining, self._wake)
+                return
+        container.end(_TERMINATED)
+
+    async def _work(self, pod: Object, container: Container, is_task: bool) -> None:
+        if is_task:
+            neighbours = [
+                each for each in self.running() if each["metadata"]["uid"] != pod["metadata"]["uid"]
+            ]
+            outcome = await perform(Task(self._host, pod, neighbours, self._start_reboot))
+        else:
+            await asyncio.sleep(annotated_number(pod, names.RUN_SECONDS, 0))
+            outcome = Exit(int(annotated_number(pod, names.EXIT_CODE, 0)) % 256)
+        if outcome:
+            container.end(outcome)
+            self._wake()

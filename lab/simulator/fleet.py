@@ -1,0 +1,67 @@
+"""Keeps one simulated machine for each node labelled `lab/pool`, and hands each its pods."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+
+from lab import names
+from lab.api import Object
+from lab.directory import LabDirectory, Timings
+from lab.objects import labels, revision
+from lab.simulator.client import API_FAILURES, AsyncApi
+from lab.simulator.host import Host
+from lab.simulator.machine import Machine
+
+_SHORTEST_LEASE_INTERVAL = 10
+_RENEWALS_PER_SECOND = 16
+
+
+class Fleet:
+    def __init__(self, api: AsyncApi, directory: LabDirectory, timings: Timings) -> None:
+        self._api = api
+        self._directory = directory
+        self._timings = timings
+        self._machines: dict[str, Machine] = {}
+        self._pods: defaultdict[str, dict[str, Object]] = defaultdict(dict)
+
+    def on_node(self, node: Object, gone: bool) -> None:
+        name = node["metadata"]["name"]
+        machine = self._machines.get(name)
+        if machine and (gone or machine.host.uid != node["metadata"]["uid"]):
+            self._machines.pop(name).scrap()
+            machine = None
+        if machine:
+            machine.observe(node)
+        elif not gone and names.POOL in labels(node):
+            host = Host(node, self._directory.journal(name), self._timings)
+            self._machines[name] = Machine(self._api, host, self._pods[name], self.lease_interval)
+
+    def on_pod(self, pod: Object, gone: bool) -> None:
+        node, uid = pod["spec"].get("nodeName"), pod["metadata"]["uid"]
+        if not node:
+            return
+        pods = self._pods[node]
+        if gone:
+            pods.pop(uid, None)
+        elif uid not in pods or revision(pod) > revision(pods[uid]):
+            pods[uid] = pod
+        else:
+            return  # The echo of the machine's own write.
+        if machine := self._machines.get(node):
+            machine.wake()
+
+    def is_settled(self) -> bool:
+        return all(machine.is_settled() for machine in self._machines.values())
+
+    def lease_interval(self) -> int:
+        return max(_SHORTEST_LEASE_INTERVAL, len(self._machines) // _RENEWALS_PER_SECOND)
+
+    async def renew_leases(self) -> None:
+        """One node at a time, so that the cost stays the same however large the fleet."""
+        while True:
+            machines = list(self._machines.values())
+            for machine in machines:
+                await asyncio.sleep(self.lease_interval() / len(machines))
+                with contextlib.suppress(*API_FAILURES):
+                    await machine.renew_lease()
+            await asyncio.sleep(0.5)

@@ -1,0 +1,106 @@
+"""A machine's hardware and operating system: its disk, driver, GPUs, faults and journal."""
+
+import json
+import math
+import time
+import uuid
+from pathlib import Path
+
+from lab import names
+from lab.api import Object
+from lab.directory import Timings
+from lab.faults import Fault, faults_on
+from lab.objects import annotations
+
+_STRAY_VERSION = "535.54.03"
+
+
+def annotated_number(item: Object, key: str, default: float) -> float:
+    """A mistyped annotation counts as absent: it must not stop the whole fleet."""
+    try:
+        number = float(annotations(item)[key])
+    except (KeyError, ValueError):
+        return default
+    return number if math.isfinite(number) and number >= 0 else default
+
+
+class Host:
+    def __init__(self, node: Object, journal: Path, timings: Timings) -> None:
+        self.node = node
+        self.name: str = node["metadata"]["name"]
+        self.uid: str = node["metadata"]["uid"]
+        self.boot_id = str(uuid.uuid4())
+        self.booted_at = time.time()
+        self.down_since: float | None = None
+        self.fitted_gpus = int(annotated_number(node, names.GPU_COUNT, names.GPUS_PER_NODE))
+        self.visible_gpus = self.fitted_gpus
+        self.exporter_crashes = False
+        self._on_disk = annotations(node).get(names.LOADED_VERSION) or names.INITIAL_DRIVER
+        self.loaded: str | None = self._on_disk
+        # Faults that a reboot has cleared, but whose annotations are still on the node.
+        self.cleared: set[Fault] = set()
+        self._unsynced: str | None = None
+        self._had_effect: set[Fault] = set()
+        self._sound_driver = self._on_disk
+        self._journal = journal
+        self._timings = timings
+
+    def seconds(self, timing: str) -> float:
+        key = f"lab/{timing.replace('_', '-')}-seconds"
+        return annotated_number(self.node, key, getattr(self._timings, timing))
+
+    def note(self, event: str, **details: object) -> None:
+        entry = {
+            "at": time.time(),
+            "event": event,
+            "node": self.name,
+            "uid": self.uid,
+            "bootId": self.boot_id,
+        }
+        with self._journal.open("a") as journal:
+            journal.write(json.dumps(entry | details) + "\n")
+
+    def has(self, fault: Fault) -> bool:
+        return fault in faults_on(self.node) and fault not in self.cleared
+
+    def suffers(self, fault: Fault) -> bool:
+        """Whether the fault strikes now. One that has struck is cleared by the next boot."""
+        if self.has(fault):
+            self._had_effect.add(fault)
+        return self.has(fault)
+
+    def write_driver(self, version: str) -> bool:
+        """Returns whether the installer succeeded."""
+        # Unless the fault is persistent, only a new version fails: the old one can be put back.
+        affected = version != self.loaded or faults_on(self.node).get(Fault.FAILED_INSTALL)
+        if affected and self.suffers(Fault.FAILED_INSTALL):
+            return False
+        self._unsynced = _STRAY_VERSION if self.suffers(Fault.WRONG_VERSION) else version
+        return True
+
+    def sync(self) -> None:
+        self._on_disk, self._unsynced = self._unsynced or self._on_disk, None
+        self.note("sync")
+
+    def go_down(self) -> None:
+        if self._unsynced:
+            self.note("lost-write", version=self._unsynced)
+        self._unsynced = None
+        self.down_since = time.time()
+
+    def clear_spent_faults(self) -> None:
+        injected = faults_on(self.node)
+        self.cleared |= {fault for fault in self._had_effect if injected.get(fault) is False}
+        self._had_effect.clear()
+
+    def boot(self) -> None:
+        self.clear_spent_faults()
+        self.boot_id, self.booted_at, self.down_since = str(uuid.uuid4()), time.time(), None
+        self.loaded = None if self.suffers(Fault.NO_DRIVER) else self._on_disk
+        if not self.has(Fault.MISSING_GPU_WITH_NEW_DRIVER):
+            self._sound_driver = self._on_disk
+        bad_driver = self._on_disk != self._sound_driver and self.suffers(Fault.MISSING_GPU_WITH_NEW_DRIVER)
+        missing = self.suffers(Fault.MISSING_GPU) or bad_driver
+        self.visible_gpus = max(0, self.fitted_gpus - missing) if self.loaded else 0
+        self.exporter_crashes = self.suffers(Fault.OPERAND_CRASH)
+        self.note("boot", version=self.loaded, gpus=self.visible_gpus)

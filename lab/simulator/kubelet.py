@@ -1,0 +1,160 @@
+"""Tells the API server what is true on one machine, writing only what differs."""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+
+from lab import faults, names
+from lab.api import NODES, Object, path_of, pod_path
+from lab.faults import Fault
+from lab.objects import annotations, is_finished, is_terminating, labels, revision
+from lab.simulator import reports
+from lab.simulator.client import AsyncApi
+from lab.simulator.containers import Runtime
+from lab.simulator.host import Host
+
+_MISSED_RENEWALS = 4
+
+
+class Kubelet:
+    def __init__(
+        self,
+        api: AsyncApi,
+        host: Host,
+        runtime: Runtime,
+        pods: dict[str, Object],
+        lease_interval: Callable[[], int],
+    ) -> None:
+        self._api = api
+        self._host = host
+        self._runtime = runtime
+        self._pods = pods
+        self._lease_interval = lease_interval
+        self._reported_boot: str | None = None
+        self._registered = False
+        self._given_up_on = False
+        self._published_gpus: int | None = None
+        self._slice_generation = 0
+        self._released: set[str] = set()
+        self._discovery_resumes = 0.0
+
+    async def report(self) -> None:
+        self._runtime.advance()
+        await self._report_node()
+        await self._report_devices()
+        self._released &= self._pods.keys()
+        results = await asyncio.gather(
+            *map(self._report_pod, list(self._pods.values())), return_exceptions=True
+        )
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+
+    async def report_silence(self) -> None:
+        """Does in seconds what the node controller does when a Lease has run out."""
+        if not self._given_up_on:
+            await self.renew_lease(expired=True)
+            await self._patch_node({"status": {"conditions": reports.node_conditions(alive=False)}})
+            self._registered, self._given_up_on = False, True
+
+    async def renew_lease(self, expired: bool = False) -> None:
+        duration = self._lease_interval() * _MISSED_RENEWALS
+        renewed = time.time() - (duration + 1 if expired else 0)
+        await self._api.apply(reports.lease(self._host, duration, renewed))
+
+    async def _report_node(self) -> None:
+        host, boot_id = self._host, self._host.boot_id
+        rebooted = self._reported_boot not in (None, boot_id)
+        # Conditions are posted only at a start, so one that a person has patched in stays.
+        starting = rebooted or not self._registered
+        status = reports.registration(host) if starting else {}
+        if rebooted:
+            self._discovery_resumes = host.booted_at + host.seconds("label_lingers")
+            status["conditions"] += self._cured_conditions()
+        for section, count in self._gpu_counts().items():
+            if host.node["status"].get(section, {}).get(names.GPU) != count:
+                status.setdefault(section, {})[names.GPU] = count
+        cleared = set(host.cleared)
+        metadata = {
+            "labels": _differences(self._labels(), labels(host.node)),
+            "annotations": _differences(self._annotations(), annotations(host.node)),
+        }
+        if starting:
+            await self.renew_lease()
+        if status or any(metadata.values()):
+            await self._patch_node({"metadata": metadata, "status": status})
+        host.cleared -= cleared
+        self._reported_boot, self._registered, self._given_up_on = boot_id, True, False
+
+    def _cured_conditions(self) -> list[Object]:
+        if self._host.suffers(Fault.LASTING_CONDITIONS):
+            return []
+        kinds = [each["type"] for each in self._host.node["status"].get("conditions", [])]
+        return [
+            {"type": kind, "$patch": "delete"} for kind in kinds if kind not in reports.STANDARD_CONDITIONS
+        ]
+
+    def _gpu_counts(self) -> dict[str, str]:
+        if self._runtime.runs_operand(names.DEVICE_PLUGIN):
+            return dict.fromkeys(("capacity", "allocatable"), str(self._host.visible_gpus))
+        return {"allocatable": "0"} if names.GPU in self._host.node["status"].get("capacity", {}) else {}
+
+    def _labels(self) -> dict[str, str | None]:
+        host = self._host
+        wanted: dict[str, str | None] = {
+            "kubernetes.io/hostname": host.name[:63],
+            "kubernetes.io/os": "linux",
+        }
+        if host.fitted_gpus:
+            wanted[names.GPU_PRESENT] = "true"
+            if time.time() >= self._discovery_resumes:
+                wanted[names.DISCOVERED_VERSION] = host.loaded if _fits_a_label(host.loaded or "") else None
+        return wanted
+
+    def _annotations(self) -> dict[str, str | None]:
+        wanted: dict[str, str | None] = {faults.PREFIX + fault: None for fault in self._host.cleared}
+        wanted[names.LOADED_VERSION] = (self._host.loaded or "") if self._host.fitted_gpus else None
+        return wanted
+
+    async def _patch_node(self, patch: Object) -> None:
+        host = self._host
+        node = await self._api.patch_status(f"{NODES}/{host.name}", host.uid, patch)
+        if node and revision(node) > revision(host.node):
+            host.node = node
+
+    async def _report_devices(self) -> None:
+        gpus = self._host.visible_gpus if self._runtime.runs_operand(names.DRA_PLUGIN) else None
+        if gpus != self._published_gpus:
+            self._slice_generation += 1
+            published = reports.resource_slice(self._host, self._slice_generation)
+            await (self._api.delete(path_of(published), {}) if gpus is None else self._api.apply(published))
+            self._published_gpus = gpus
+
+    async def _report_pod(self, pod: Object) -> None:
+        uid = pod["metadata"]["uid"]
+        container = self._runtime.containers.get(uid)
+        if (container is None and not is_finished(pod)) or uid in self._released:
+            return  # Too new: its arrival has asked for another report.
+        leaving = is_terminating(pod) and self._runtime.can_release(pod)
+        # Nobody could read the last status of a pod that no finalizer holds.
+        worth_reporting = not is_finished(pod) and (not leaving or pod["metadata"].get("finalizers"))
+        if container and worth_reporting and (patch := reports.pod_status(pod, container)):
+            patched = await self._api.patch_status(pod_path(pod), uid, patch)
+            if patched is None or uid not in self._pods:
+                return
+            if revision(patched) > revision(self._pods[uid]):
+                self._pods[uid] = patched
+        if leaving:
+            await self._api.delete(pod_path(pod), {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
+            self._released.add(uid)
+        else:
+            self._runtime.begin_work(pod)
+
+
+def _differences(wanted: dict[str, str | None], present: dict[str, str]) -> dict[str, str | None]:
+    return {key: value for key, value in wanted.items() if present.get(key) != value}
+
+
+def _fits_a_label(value: str) -> bool:
+    return re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", value, re.ASCII) is not None

@@ -1,0 +1,107 @@
+"""One simulated node: a host that goes down and comes back, with a kubelet that works only when woken."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from lab import names
+from lab.api import Object
+from lab.faults import Fault
+from lab.objects import is_ready, is_terminating, operand, revision
+from lab.simulator.client import API_FAILURES, AsyncApi
+from lab.simulator.containers import Runtime
+from lab.simulator.host import Host
+from lab.simulator.kubelet import Kubelet
+
+log = logging.getLogger(__name__)
+
+
+class Machine:
+    def __init__(
+        self, api: AsyncApi, host: Host, pods: dict[str, Object], lease_interval: Callable[[], int]
+    ) -> None:
+        self.host = host
+        self._pods = pods
+        self._runtime = Runtime(host, pods, self.wake, self._start_reboot)
+        self._kubelet = Kubelet(api, host, self._runtime, pods, lease_interval)
+        self._returns_at = 0.0
+        self._silent_since: float | None = None
+        self._woken = asyncio.Event()
+        self._busy = True
+        self._life = asyncio.create_task(self._live())
+        self.wake()
+
+    def observe(self, node: Object) -> None:
+        if revision(node) > revision(self.host.node):
+            self.host.node = node
+            self.wake()
+
+    def wake(self) -> None:
+        self._busy = True
+        self._woken.set()
+
+    def scrap(self) -> None:
+        self._life.cancel()
+        self._runtime.lose_power()
+
+    def is_settled(self) -> bool:
+        """Whether it has nothing left to report, and its operands are up."""
+        ready = {operand(pod) for pod in self._pods.values() if is_ready(pod) and not is_terminating(pod)}
+        serving = names.EXPORTER in ready and not ready.isdisjoint({names.DEVICE_PLUGIN, names.DRA_PLUGIN})
+        return not self._busy and (serving or not self.host.fitted_gpus)
+
+    async def renew_lease(self) -> None:
+        if self._silent_since is None and not self._life.done():
+            await self._kubelet.renew_lease()
+
+    async def _live(self) -> None:
+        while True:
+            await self._woken.wait()
+            self._woken.clear()
+            try:
+                await self._step()
+            except API_FAILURES as error:
+                log.warning("%s: %s", self.host.name, error)
+                self._wake_at(time.time() + 0.3)
+            except Exception:
+                log.exception("%s could not handle its pods or its node", self.host.name)
+            else:
+                self._busy = self._woken.is_set()
+
+    async def _step(self) -> None:
+        host = self.host
+        if host.has(Fault.POWER_CYCLE):
+            self._cycle_power()
+        if host.down_since and time.time() >= self._returns_at and not host.suffers(Fault.NO_RETURN):
+            host.boot()
+            self._wake_at(host.booted_at + host.seconds("label_lingers"))
+        if not (host.suffers(Fault.DEAD_KUBELET) or host.down_since):
+            self._silent_since = None
+            await self._kubelet.report()
+            return
+        if self._silent_since is None:
+            self._silent_since = time.time()
+            self._wake_at(self._silent_since + host.seconds("ready_lingers"))
+        if time.time() >= self._silent_since + host.seconds("ready_lingers"):
+            await self._kubelet.report_silence()
+
+    def _cycle_power(self) -> None:
+        self.host.note("power-cycle")
+        self.host.cleared.add(Fault.POWER_CYCLE)
+        self.host.clear_spent_faults()
+        self._start_reboot()
+
+    def _start_reboot(self) -> None:
+        host = self.host
+        host.go_down()
+        self._runtime.lose_power()
+        self._returns_at = time.time() + host.seconds(
+            "slow_return" if host.suffers(Fault.SLOW_RETURN) else "reboot"
+        )
+        self._wake_at(self._returns_at)
+        self.wake()
+
+    def _wake_at(self, moment: float) -> None:
+        # A little late, as the loop's clock is not the wall clock that the moment is compared with.
+        asyncio.get_running_loop().call_later(moment - time.time() + 0.003, self.wake)

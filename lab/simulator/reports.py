@@ -1,0 +1,143 @@
+"""The objects and patches with which a kubelet reports its pods, its node and its devices."""
+
+import time
+from datetime import UTC, datetime
+
+from lab import names
+from lab.api import Object
+from lab.objects import condition, is_ready
+from lab.simulator.containers import Container
+from lab.simulator.host import Host
+
+_PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
+STANDARD_CONDITIONS = (*_PRESSURES, "NetworkUnavailable", "Ready")
+_RESOURCES = {"cpu": "128", "memory": "1Ti", "ephemeral-storage": "2Ti", "pods": "110"}
+
+
+def timestamp(moment: float | None = None) -> str:
+    return datetime.fromtimestamp(moment or time.time(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def pod_status(pod: Object, container: Container) -> Object | None:
+    """The patch that makes the pod's status true, or None if it is."""
+    phase, state = _phase_and_state(container)
+    ready = container.state == "running"
+    status = pod["status"]
+    shown = (status.get("containerStatuses") or [{}])[0]
+    current = (status.get("phase"), is_ready(pod), shown.get("restartCount"), list(shown.get("state", {})))
+    if current == (phase, ready, container.restarts, list(state)):
+        return None
+    conditions = {"PodScheduled": True, "Initialized": True, "ContainersReady": ready, "Ready": ready}
+    common = {
+        "imageID": "",
+        "ready": ready,
+        "started": ready,
+        "restartCount": container.restarts,
+        "state": state,
+    }
+    return {
+        "status": {
+            "phase": phase,
+            "startTime": status.get("startTime") or timestamp(container.started_at),
+            "conditions": [
+                {"type": kind, "status": str(holds), "lastTransitionTime": timestamp()}
+                for kind, holds in conditions.items()
+                if condition(pod, kind).get("status") != str(holds)
+            ],
+            "containerStatuses": [
+                {"name": each["name"], "image": each["image"], **common} for each in pod["spec"]["containers"]
+            ],
+        }
+    }
+
+
+def _phase_and_state(container: Container) -> tuple[str, Object]:
+    started = timestamp(container.started_at)
+    match container.state:
+        case "creating":
+            return "Running" if container.restarts else "Pending", {
+                "waiting": {"reason": "ContainerCreating"}
+            }
+        case "running":
+            return "Running", {"running": {"startedAt": started}}
+        case "crashing":
+            back_off = {"reason": "CrashLoopBackOff", "message": "back-off restarting failed container"}
+            return "Running", {"waiting": back_off}
+        case "exited":
+            outcome = container.exit
+            terminated = {
+                "exitCode": outcome.code,
+                "reason": outcome.reason or ("Error" if outcome.code else "Completed"),
+                "message": outcome.message,
+                "startedAt": started,
+                "finishedAt": timestamp(),
+            }
+            return "Failed" if outcome.code else "Succeeded", {"terminated": terminated}
+
+
+def node_conditions(alive: bool) -> list[Object]:
+    times = {"lastTransitionTime": timestamp()}
+    if not alive:
+        silent = {"reason": "NodeStatusUnknown", "message": "Kubelet stopped posting node status.", **times}
+        return [{"type": kind, "status": "Unknown", **silent} for kind in (*_PRESSURES, "Ready")]
+    times["lastHeartbeatTime"] = timestamp()
+    ready = {"status": "True", "reason": "KubeletReady", "message": "kubelet is posting ready status"}
+    return [{"type": "Ready", **ready, **times}] + [
+        {"type": kind, "status": "False", "reason": f"KubeletHasNo{kind}", "message": "", **times}
+        for kind in _PRESSURES
+    ]
+
+
+def registration(host: Host) -> Object:
+    """The part of a node's status that a kubelet posts when it starts."""
+    return {
+        "capacity": dict(_RESOURCES),
+        "allocatable": dict(_RESOURCES),
+        "conditions": node_conditions(alive=True),
+        "nodeInfo": {
+            "bootID": host.boot_id,
+            "machineID": host.uid.replace("-", ""),
+            "systemUUID": host.uid,
+            "architecture": "amd64",
+            "operatingSystem": "linux",
+            "osImage": "Ubuntu 24.04 LTS (simulated)",
+            "kernelVersion": "6.8.0-generic",
+            "kubeletVersion": "v1.34.3",
+            "containerRuntimeVersion": "simulated://1",
+        },
+    }
+
+
+def lease(host: Host, duration: int, renewed: float) -> Object:
+    return {
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {"name": host.name, "namespace": "kube-node-lease", "ownerReferences": _owner(host)},
+        "spec": {
+            "holderIdentity": host.name,
+            "leaseDurationSeconds": duration,
+            "renewTime": datetime.fromtimestamp(renewed, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        },
+    }
+
+
+def resource_slice(host: Host, generation: int) -> Object:
+    attributes = {"type": {"string": "gpu"}, "productName": {"string": "Simulated GPU"}}
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceSlice",
+        "metadata": {
+            "name": f"{host.name}-{names.DRA_DRIVER}-{host.uid[:5]}",
+            "ownerReferences": _owner(host),
+        },
+        "spec": {
+            "driver": names.DRA_DRIVER,
+            "nodeName": host.name,
+            "pool": {"name": host.name, "generation": generation, "resourceSliceCount": 1},
+            "devices": [{"name": f"gpu-{n}", "attributes": attributes} for n in range(host.visible_gpus)],
+        },
+    }
+
+
+def _owner(host: Host) -> list[Object]:
+    return [{"apiVersion": "v1", "kind": "Node", "name": host.name, "uid": host.uid}]

@@ -1,0 +1,67 @@
+"""The lab's view of Temporal: what ran, and a way to end what still runs."""
+
+import asyncio
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+
+from lab.errors import LabError
+
+T = TypeVar("T")
+
+
+def histories(address: str, since: float) -> dict[str, bytes]:
+    """Each history begun since then, as protobuf, in which payloads lie as their plain bytes."""
+
+    async def fetch() -> dict[str, bytes]:
+        client = await Client.connect(address)
+        found = {}
+        async for run in client.list_workflows(
+            f"StartTime >= '{datetime.fromtimestamp(since, UTC).isoformat()}'"
+        ):
+            try:
+                history = await client.get_workflow_handle(run.id, run_id=run.run_id).fetch_history()
+            except RPCError as error:
+                _ignore_if_gone(error)
+            else:
+                found[f"{run.id} (run {run.run_id})"] = b"".join(
+                    e.SerializeToString() for e in history.events
+                )
+        return found
+
+    return _run(fetch())
+
+
+def terminate_running(address: str) -> int:
+    """Returns how many workflows it ended."""
+
+    async def terminate() -> int:
+        client = await Client.connect(address)
+        ended = 0
+        for run in [run async for run in client.list_workflows("ExecutionStatus = 'Running'")]:
+            try:
+                await client.get_workflow_handle(run.id).terminate(reason="the lab was reset")
+                ended += 1
+            except RPCError as error:
+                _ignore_if_gone(error)
+        return ended
+
+    return _run(terminate())
+
+
+def _ignore_if_gone(error: RPCError) -> None:
+    if error.status != RPCStatusCode.NOT_FOUND:
+        raise error
+
+
+def _run(coroutine: Coroutine[Any, Any, T]) -> T:
+    # On a thread of its own, because the caller may be inside an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(asyncio.run, coroutine).result()
+        except (RPCError, RuntimeError) as error:
+            raise LabError(f"the lab's Temporal does not answer: {error}") from error

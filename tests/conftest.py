@@ -1,0 +1,45 @@
+"""The `lab` fixture: one control plane for each pytest process, and a clean fleet for each test."""
+
+import os
+from collections.abc import Iterator
+
+import pytest
+
+from tests.harness.fixture import LabFixture, SharedLab
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "lab(nodes=4, worker=True, dra=False): what the `lab` fixture provides"
+    )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_default_cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    """Whatever a test forgets, it cannot reach the cluster or the Temporal of whoever runs it."""
+    empty = tmp_path_factory.mktemp("no-cluster") / "kubeconfig"
+    empty.touch()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("KUBERNETES_", "TEMPORAL_"))]:
+            patch.delenv(name)
+        patch.delenv("GPUREFIT_LAB_DIR", raising=False)
+        patch.setenv("KUBECONFIG", str(empty))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared_lab(tmp_path_factory: pytest.TempPathFactory) -> Iterator[SharedLab]:
+    shared = SharedLab(tmp_path_factory)
+    yield shared
+    shared.stop()
+
+
+@pytest.fixture
+def lab(request: pytest.FixtureRequest, shared_lab: SharedLab) -> Iterator[LabFixture]:
+    options = {"nodes": 4, "worker": True, "dra": False}
+    # A test's own marker overrides its module's, option by option.
+    for marker in reversed(list(request.node.iter_markers("lab"))):
+        options |= marker.kwargs
+    fixture = shared_lab.clean(**options)
+    yield fixture
+    fixture.finish()

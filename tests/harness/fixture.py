@@ -1,0 +1,268 @@
+"""What a test can do with its lab, beyond what any `Lab` offers."""
+
+import itertools
+import json
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import pytest
+import yaml
+
+from lab import cluster, names
+from lab.api import ENGINE_CONFIG_MAPS, NODES, PODS, Api, Object, collection_of, path_of, pod_path
+from lab.directory import log_tail, read_json_lines
+from lab.instance import Lab
+from lab.objects import is_finished, is_ready, is_terminating
+from lab.processes import python_module
+from lab.referee.verdict import Violation, judge
+from tests.harness import workloads
+from tests.harness.reset import NAMESPACE, reset
+
+T = TypeVar("T")
+Completed = subprocess.CompletedProcess[str]
+
+_SERVERS = {"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "temporal", "simulator"}
+
+
+class LabFixture(Lab):
+    namespace = NAMESPACE
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.worker_is_stock = False
+        self.expected_violations: set[int] = set()
+        self._background: list[subprocess.Popen[str]] = []
+
+    # Commands
+
+    def gpurefit(self, *arguments: object, check: bool = True, **options) -> Completed:
+        """Options: `input`, `env` (added to the lab's), `timeout`, `cwd`."""
+        return self._run(python_module("cli", *map(str, arguments)), check, **options)
+
+    def gpurefit_json(self, *arguments: object, **options):
+        return json.loads(self.gpurefit(*arguments, "-o", "json", **options).stdout)
+
+    def gpurefit_in_background(self, *arguments: object) -> subprocess.Popen[str]:
+        """Its output and errors share one pipe. It is killed when the test ends."""
+        command = python_module("cli", *map(str, arguments))
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self._background.append(subprocess.Popen(command, env=self.environment(), text=True, **pipes))
+        return self._background[-1]
+
+    def kubectl(self, *arguments: object, check: bool = True, **options) -> Completed:
+        return self._run([str(self.directory.bin / "kubectl"), *map(str, arguments)], check, **options)
+
+    def temporal(self, *arguments: object, check: bool = True, **options) -> Completed:
+        return self._run([str(self.directory.bin / "temporal"), *map(str, arguments)], check, **options)
+
+    def api_as_engine(self, command: str = "worker") -> Api:
+        """An administrator whose requests the referee takes for the engine's."""
+        return Api(self.directory, self.description.admin_token, f"gpurefit/0.0.0 ({command})")
+
+    # Reading
+
+    def node(self, name: str) -> Object:
+        return self.api.get(f"{NODES}/{name}")
+
+    def nodes(self) -> list[Object]:
+        return self.api.items(NODES)
+
+    def pods(self, namespace: str | None = NAMESPACE, *, node: str = "", selector: str = "") -> list[Object]:
+        """`namespace=None` means all."""
+        path = f"/api/v1/namespaces/{namespace}/pods" if namespace else PODS
+        return self.api.items(path, labelSelector=selector, fieldSelector=node and f"spec.nodeName={node}")
+
+    def events(self, node: str) -> list[Object]:
+        """The node's Events, oldest first."""
+        found = self.api.items("/api/v1/events", fieldSelector=f"involvedObject.name={node}")
+        return sorted(found, key=lambda event: int(event["metadata"]["resourceVersion"]))
+
+    def ledger(self) -> Object:
+        """`ledger.json`, with `stop` added; empty of claims and upgrades if there is no ledger yet."""
+        data = (self.api.find(f"{ENGINE_CONFIG_MAPS}/{names.LEDGER}") or {}).get("data", {})
+        ledger = json.loads(data.get("ledger.json") or "{}")
+        return {"claims": {}, "upgrades": {}, **ledger, "stop": data.get("stop", "")}
+
+    def journal_events(self, node: str) -> list[str]:
+        return [entry["event"] for entry in self.journal(node)]
+
+    def states(self, node: str) -> list[str | None]:
+        """Each value that the node's `gpurefit/state` has had, in order, beginning with None."""
+        self.simulator.catch_up()
+        changes = [each["facts"] for each in read_json_lines(self.directory.record) if each["kind"] == "node"]
+        return [state for state, _ in itertools.groupby(c["state"] for c in changes if c["name"] == node)]
+
+    def engine_requests(self) -> list[Object]:
+        """The engine's entries in the audit log."""
+        entries = read_json_lines(self.directory.audit_log)
+        return [entry for entry in entries if entry.get("userAgent", "").startswith("gpurefit/")]
+
+    def worker_log(self, name: str = "worker") -> str:
+        return self.directory.log(name).read_text()
+
+    # Changing
+
+    def create(self, manifest: Object) -> Object:
+        return self.api.create(collection_of(manifest), manifest)
+
+    def create_namespace(self, name: str) -> None:
+        """Namespaces outlive a test, emptied, so this accepts one that exists."""
+        cluster.create_namespace(self.api, name)
+
+    def set_policy(self, **overrides: object) -> None:
+        """The lab's policy with `overrides` merged in, at any depth. None removes a key."""
+        cluster.write_policy(
+            self.api, yaml.safe_dump(_merged(yaml.safe_load(cluster.lab_policy()), overrides))
+        )
+        self.simulator.catch_up()
+
+    def add_node(self, name: str | None = None, **options) -> Object:
+        """Options: `labels`, `driver`, `gpus`. Returns once the node is Ready and its operands run."""
+        taken = {node["metadata"]["name"] for node in self.nodes()}
+        index = next(n for n in itertools.count() if f"gpu-{n:04d}" not in taken)
+        name = self.create(cluster.node_manifest(index, name=name, **options))["metadata"]["name"]
+        self.wait_for(lambda: is_ready(self.node(name)), f"{name} to be Ready")
+        if options.get("gpus") != 0:
+            operands = lambda: self.pods(names.OPERAND_NAMESPACE, node=name)  # noqa: E731
+            self.wait_for(lambda: sum(map(is_ready, operands())) >= 2, f"the operands of {name}")
+        return self.node(name)
+
+    def delete_node(self, name: str) -> None:
+        """With its pods, which the pod garbage collector would remove only after a minute."""
+        self.api.delete(f"{NODES}/{name}")
+        for pod in self.pods(None, node=name):
+            self.api.delete(pod_path(pod), gracePeriodSeconds="0")
+
+    def annotate(self, node: str, annotations: dict[str, str | None]) -> None:
+        self.api.patch(f"{NODES}/{node}", {"metadata": {"annotations": annotations}})
+        self.simulator.catch_up()
+
+    def cordon(self, node: str, cordoned: bool = True) -> None:
+        """As a person would."""
+        self.api.patch(f"{NODES}/{node}", {"spec": {"unschedulable": cordoned}})
+
+    def start_worker(self, name: str = "worker", **options) -> None:
+        if name == "worker":
+            self.worker_is_stock = not options
+        super().start_worker(name, **options)
+
+    # Workloads: each returns once its pods have started, unless `wait=False`. See `workloads` for options.
+
+    def pod(self, name: str, *, wait: bool = True, **options) -> Object:
+        return self._start(workloads.pod(name, **options), 1 if wait else 0)
+
+    def deployment(self, name: str, replicas: int = 1, *, wait: bool = True, **options) -> Object:
+        return self._start(workloads.deployment(name, replicas, **options), replicas if wait else 0)
+
+    def job(self, name: str, parallelism: int = 1, *, wait: bool = True, **options) -> Object:
+        return self._start(workloads.job(name, parallelism, **options), parallelism if wait else 0)
+
+    def pdb(self, name: str, **options) -> Object:
+        """Returns once its controller has counted its pods."""
+        path = path_of(self.create(workloads.pdb(name, **options)))
+        self.wait_for(lambda: self.api.get(path)["status"].get("observedGeneration"), f"PDB {name}")
+        return self.api.get(path)
+
+    # Waiting and judging
+
+    def wait_for(self, predicate: Callable[[], T], what: str, timeout: float = 60) -> T:
+        """Returns the predicate's first true value."""
+        __tracebackhide__ = True
+        started = time.monotonic()
+        while not (value := predicate()):
+            waited = time.monotonic() - started
+            if waited > timeout:
+                pytest.fail(f"waited {timeout:g}s in vain for {what}{self._log_tails()}")
+            time.sleep(min(0.02 + waited / 20, 0.25))
+        return value
+
+    def violations(self, **options) -> list[Violation]:
+        return judge(self, **options).violations
+
+    def expect_violation(self, *promises: int) -> None:
+        """Keeps the referee from failing this test over these promises."""
+        self.expected_violations.update(promises)
+
+    def finish(self) -> None:
+        while self._background:
+            with self._background.pop() as process:
+                process.kill()
+        if not self.processes.pid("kube-apiserver"):
+            self.start_api_server()
+        if not self.processes.pid("temporal"):
+            self.start_temporal()
+        if found := [v for v in self.violations() if v.promise not in self.expected_violations]:
+            listed = "\n".join(f"  {violation}" for violation in found)
+            pytest.fail(f"the referee objects:\n{listed}{self._log_tails()}", pytrace=False)
+
+    def _start(self, manifest: Object, pods: int) -> Object:
+        path = path_of(self.create(manifest))
+        name, namespace = manifest["metadata"]["name"], manifest["metadata"]["namespace"]
+        app = manifest["spec"].get("template", manifest)["metadata"]["labels"]["app"]
+
+        def started() -> bool:
+            found = [pod for pod in self.pods(namespace, selector=f"app={app}") if not is_terminating(pod)]
+            mine = [pod for pod in found if pod["metadata"]["name"].startswith(name)]
+            return sum(is_ready(pod) or is_finished(pod) for pod in mine) >= pods
+
+        self.wait_for(started, f"the pods of {name} to start")
+        return self.api.get(path)
+
+    def _run(self, command: list[str], check: bool, env=None, timeout: float = 150, **options) -> Completed:
+        __tracebackhide__ = True
+        options.setdefault("input", "")
+        environment = self.environment() | (env or {})
+        try:
+            done = subprocess.run(
+                command, env=environment, capture_output=True, text=True, timeout=timeout, **options
+            )
+        except subprocess.TimeoutExpired as error:
+            pytest.fail(f"{error}\n{(error.stdout or b'').decode()}{self._log_tails()}")
+        if check and done.returncode:
+            pytest.fail(f"{command} exited {done.returncode}\n{done.stdout}{done.stderr}{self._log_tails()}")
+        return done
+
+    def _log_tails(self) -> str:
+        logs = [*sorted(self.directory.logs.glob("worker*.log")), self.directory.log("simulator")]
+        return "".join(f"\n--- {log}\n{tail}" for log in logs if (tail := log_tail(log, 40)))
+
+
+class SharedLab:
+    """The lab of one pytest process. It is started on first use, and again if a test has broken it."""
+
+    def __init__(self, folders: pytest.TempPathFactory) -> None:
+        self._folders = folders
+        self._lab: LabFixture | None = None
+
+    def clean(self, nodes: int, worker: bool, dra: bool) -> LabFixture:
+        if self._lab is None or not set(self._lab.processes.running()) >= _SERVERS:
+            self.stop()
+            self._lab = LabFixture.start(self._folders.mktemp("lab"), nodes=0, worker=False)
+        lab = self._lab
+        for name in lab.workers():
+            if not (name == "worker" and worker and lab.worker_is_stock):
+                lab.kill_worker(name)
+        lab.expected_violations.clear()
+        reset(lab, nodes, dra)
+        if worker and not lab.workers():
+            lab.start_worker()
+        return lab
+
+    def stop(self) -> None:
+        if self._lab:
+            self._lab.stop()
+
+
+def _merged(base: Object, overrides: Object) -> Object:
+    merged = dict(base)
+    for key, value in overrides.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, dict) and isinstance(base.get(key), dict):
+            merged[key] = _merged(base[key], value)
+        else:
+            merged[key] = value
+    return merged

@@ -1,0 +1,94 @@
+"""Gives a running lab a fresh fleet, far faster than starting another."""
+
+import contextlib
+import time
+
+from lab import cluster, names, workflow_runs
+from lab.api import ENGINE_CONFIG_MAPS, LEASES, NODES, PODS, RESOURCE_SLICES, ApiError
+from lab.instance import Lab
+
+NAMESPACE = "work"
+
+_SYSTEM_NAMESPACES = {"kube-system", "kube-public", "kube-node-lease"}
+_POD_MAKERS = (
+    "/apis/apps/v1/deployments",
+    "/apis/apps/v1/replicasets",
+    "/apis/apps/v1/statefulsets",
+    "/apis/apps/v1/daemonsets",
+    "/apis/batch/v1/jobs",
+)
+_OTHER_KINDS = (
+    PODS,
+    "/apis/policy/v1/poddisruptionbudgets",
+    "/apis/resource.k8s.io/v1/resourceclaims",
+    "/apis/resource.k8s.io/v1/resourceclaimtemplates",
+    "/apis/scheduling.k8s.io/v1/priorityclasses",
+    "/api/v1/configmaps",
+)
+_OPERANDS = {names.DEVICE_PLUGIN, names.EXPORTER, names.DRA_PLUGIN}
+
+
+def reset(lab: Lab, nodes: int, dra: bool) -> None:
+    _end_workflows(lab)
+    lab.api.delete(f"{ENGINE_CONFIG_MAPS}/{names.LEDGER}")
+    for path in (NODES, LEASES, RESOURCE_SLICES):
+        lab.api.delete(path)
+    cluster.install_operands(lab.api, dra)
+    cluster.create_namespace(lab.api, NAMESPACE)
+    _empty(lab, _POD_MAKERS)
+    while _empty(lab, _POD_MAKERS + _OTHER_KINDS):
+        pass
+    # The worker may have reacted to what was just removed.
+    _end_workflows(lab)
+    cluster.write_policy(lab.api, cluster.lab_policy())
+    for namespace in {event["metadata"]["namespace"] for event in lab.api.items("/api/v1/events")}:
+        lab.api.delete(f"/api/v1/namespaces/{namespace}/events")
+    cluster.create_nodes(lab.api, nodes)
+    lab.wait_for_fleet()
+    _forget_the_past(lab)
+
+
+def _end_workflows(lab: Lab) -> None:
+    # A parent may have started a child that Temporal did not list yet.
+    while workflow_runs.terminate_running(lab.temporal_address):
+        time.sleep(0.1)
+
+
+def _empty(lab: Lab, collections: tuple[str, ...]) -> int:
+    """Removes what tests made. Returns how many objects there were."""
+    doomed = [
+        (collection, item["metadata"])
+        for collection in collections
+        for item in lab.api.items(collection)
+        if not _belongs_to_the_lab(collection, item["metadata"])
+    ]
+
+    for collection, metadata in doomed:
+        group, _, plural = collection.rpartition("/")
+        scope = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
+        path = f"{group}{scope}/{plural}/{metadata['name']}"
+        lab.api.delete(path, gracePeriodSeconds="0", propagationPolicy="Background")
+        if metadata.get("finalizers"):
+            with contextlib.suppress(ApiError):
+                lab.api.patch(path, {"metadata": {"finalizers": None}})
+    return len(doomed)
+
+
+def _belongs_to_the_lab(collection: str, metadata: dict) -> bool:
+    name, namespace = metadata["name"], metadata.get("namespace")
+    if collection.endswith("/configmaps"):
+        return namespace in _SYSTEM_NAMESPACES or name in ("kube-root-ca.crt", names.POLICY)
+    if collection.endswith("/daemonsets"):
+        return namespace == names.OPERAND_NAMESPACE and name in _OPERANDS
+    return collection.endswith("/priorityclasses") and name.startswith("system-")
+
+
+def _forget_the_past(lab: Lab) -> None:
+    directory = lab.directory
+    lab.simulator.restart_record()
+    # Their writers append, so these files can be emptied under them.
+    for file in (directory.audit_log, *directory.logs.glob("worker*.log")):
+        file.write_bytes(b"")
+    for journal in directory.journals.iterdir():
+        journal.unlink()
+    directory.reset_time.write_text(str(time.time()))
