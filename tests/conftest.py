@@ -1,6 +1,7 @@
 """The `lab` fixture: one control plane for each pytest process, and a clean fleet for each test."""
 
 import os
+import socket
 from collections.abc import Iterator
 
 import pytest
@@ -19,11 +20,13 @@ def no_default_cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Non
     """Whatever a test forgets, it cannot reach the cluster or the Temporal of whoever runs it."""
     empty = tmp_path_factory.mktemp("no-cluster") / "kubeconfig"
     empty.touch()
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
         for name in [name for name in os.environ if name.startswith(("KUBERNETES_", "TEMPORAL_"))]:
             patch.delenv(name)
         patch.delenv("GPUREFIT_LAB_DIR", raising=False)
         patch.setenv("KUBECONFIG", str(empty))
+        patch.setenv("TEMPORAL_ADDRESS", f"127.0.0.1:{deaf.getsockname()[1]}")
         yield
 
 

@@ -30,7 +30,6 @@ _OPERANDS = {names.DEVICE_PLUGIN, names.EXPORTER, names.DRA_PLUGIN}
 
 def reset(lab: Lab, nodes: int, dra: bool) -> None:
     _end_workflows(lab)
-    lab.api.delete(f"{ENGINE_CONFIG_MAPS}/{names.LEDGER}")
     for path in (NODES, LEASES, RESOURCE_SLICES):
         lab.api.delete(path)
     cluster.install_operands(lab.api, dra)
@@ -40,6 +39,9 @@ def reset(lab: Lab, nodes: int, dra: bool) -> None:
         pass
     # The worker may have reacted to what was just removed.
     _end_workflows(lab)
+    # Emptied, not deleted: a worker that loses its ledger stops the engine.
+    with contextlib.suppress(ApiError):
+        lab.api.patch(f"{ENGINE_CONFIG_MAPS}/{names.LEDGER}", {"data": {"ledger.json": "{}", "stop": ""}})
     cluster.write_policy(lab.api, cluster.lab_policy())
     for namespace in {event["metadata"]["namespace"] for event in lab.api.items("/api/v1/events")}:
         lab.api.delete(f"/api/v1/namespaces/{namespace}/events")
@@ -77,7 +79,7 @@ def _empty(lab: Lab, collections: tuple[str, ...]) -> int:
 def _belongs_to_the_lab(collection: str, metadata: dict) -> bool:
     name, namespace = metadata["name"], metadata.get("namespace")
     if collection.endswith("/configmaps"):
-        return namespace in _SYSTEM_NAMESPACES or name in ("kube-root-ca.crt", names.POLICY)
+        return namespace in _SYSTEM_NAMESPACES or name in ("kube-root-ca.crt", names.POLICY, names.LEDGER)
     if collection.endswith("/daemonsets"):
         return namespace == names.OPERAND_NAMESPACE and name in _OPERANDS
     return collection.endswith("/priorityclasses") and name.startswith("system-")

@@ -1,0 +1,40 @@
+"""The engine's service account can do its work and no more."""
+
+import pytest
+import yaml
+
+from lab.api import Api
+
+pytestmark = pytest.mark.lab(worker=False, nodes=0)
+
+RIGHTS = {
+    "patch nodes": True,
+    "create pods/eviction in work": True,
+    "watch resourceslices.resource.k8s.io": True,
+    "list workloads.kueue.x-k8s.io": True,
+    "create pods in gpurefit": True,
+    "update configmaps in gpurefit": True,
+    "create pods in work": False,
+    "create pods/exec in gpurefit": False,
+    "get secrets in gpurefit": False,
+    "get configmaps in work": False,
+    "delete nodes": False,
+    "delete poddisruptionbudgets.policy in work": False,
+}
+
+
+def test_the_workers_rights(lab):
+    token = yaml.safe_load(lab.directory.worker_kubeconfig.read_text())["users"][0]["user"]["token"]
+    worker = Api(lab.directory, token)
+
+    def may(action):
+        verb, target, *place = action.split()
+        target, _, subresource = target.partition("/")
+        resource, _, group = target.partition(".")
+        attributes = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
+        review = {"spec": {"resourceAttributes": attributes | {"namespace": place[-1] if place else ""}}}
+        return worker.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)["status"][
+            "allowed"
+        ]
+
+    assert {action: may(action) for action in RIGHTS} == RIGHTS
