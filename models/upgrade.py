@@ -79,6 +79,8 @@ class UpgradeRecord(Record):
     started_at: datetime
     attempt: str = ""
     """Marks the nodes' history entries. A new value makes failed nodes eligible again."""
+    last_steering: str = ""
+    """Marks the commands that were applied last, so that they are applied once."""
     paused: str | None = None
     """Why, if it is."""
     paused_itself: bool = False

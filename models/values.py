@@ -125,6 +125,7 @@ def _matching(pattern: str, expected: str) -> Callable[[str], str]:
     return check
 
 
+VERSION_PATTERN = r"[0-9][0-9A-Za-z._+~-]{0,62}"
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _HOST = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 
@@ -137,7 +138,7 @@ Name = Annotated[
 NodeName = Annotated[Text, AfterValidator(_matching(_HOST, "a node name"))]
 Version = Annotated[
     Text,
-    AfterValidator(_matching(r"[0-9][0-9A-Za-z._+~-]{0,62}", "a driver version such as 580.65.06")),
+    AfterValidator(_matching(VERSION_PATTERN, "a driver version such as 580.65.06")),
 ]
 LabelKey = Annotated[Text, AfterValidator(_matching(rf"({_HOST}/)?{_WORD}", "a label key"))]
 LabelValue = Annotated[Text, AfterValidator(_matching(rf"({_WORD})?", "a label value"))]

@@ -154,7 +154,7 @@ class _Assessment:
             self.snapshot, self.policy, self.ledger, self.record, nodes["waiting"], self.now, at_most=at_most
         )
         rollout.start, rollout.wake_at = choice.start, choice.wake_at
-        nodes["active"] |= {name: "starting" for start in choice.start for name in start.nodes}
+        nodes["active"] |= {name: "claimed" for start in choice.start for name in start.nodes}
         nodes["waiting"], nodes["blocked"] = dict(choice.waiting), dict(choice.blocked)
         if nodes["active"] or nodes["waiting"]:
             self.record.stalled_since = None

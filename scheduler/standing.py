@@ -38,7 +38,10 @@ def standings(
     for name, claim in ledger.claims.items():
         if claim.upgrade == record.spec.name:
             node = snapshot.nodes.get(name)
-            result[name] = Standing("active", _activity(node) if node else "deleted")
+            if node and node.history and node.history[-1].token == claim.token:
+                result[name] = Standing("active", "releasing")
+            else:
+                result[name] = Standing("active", _activity(node) if node else "deleted")
     return result
 
 
@@ -65,6 +68,11 @@ def target_version(node: Node, record: UpgradeRecord) -> str | None:
 
 def visits_for(node: Node, spec: UpgradeSpec) -> list[Visit]:
     return [visit for visit in node.history if (visit.upgrade, visit.target) == (spec.name, spec.version)]
+
+
+def is_parked(node: Node) -> bool:
+    """Held or quarantined: under our cordon, with no workflow at work on it."""
+    return node.unschedulable and node.state is not None and node.token is None
 
 
 def is_quarantined(node: Node) -> bool:
@@ -119,5 +127,5 @@ def _standing(node: Node, policy: Policy, ledger: Ledger, record: UpgradeRecord)
 
 def _activity(node: Node) -> str:
     if not node.token or not node.state:
-        return "starting"
+        return "claimed"
     return f"{node.state}: {node.reason}" if node.reason else node.state

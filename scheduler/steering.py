@@ -72,8 +72,10 @@ def begin(ledger: Ledger, spec: UpgradeSpec, attempt: str, now: datetime, *, reo
 def steer(
     snapshot: Snapshot, policy: Policy, ledger: Ledger, name: str, commands: Sequence[Command], attempt: str
 ) -> Ledger:
-    """Applies commands in order. `attempt` is the mark for a new attempt, should one begin."""
+    """Applies commands in order. `attempt` marks this steering, and a new attempt should one begin."""
     record = ledger.upgrades[name].model_copy()
+    if record.last_steering == attempt:
+        return ledger
     for command in commands:
         match command:
             case "pause":
@@ -94,4 +96,5 @@ def steer(
                     rolling_back=record.rolling_back or command == "rollback",
                     take_quarantined=True,
                 )
+    record.last_steering = attempt
     return ledger.with_upgrade(record)

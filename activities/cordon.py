@@ -1,0 +1,54 @@
+"""Takes a claimed node out of service, and mirrors the claim on it."""
+
+from temporalio import activity
+
+from activities.base import Activities
+from activities.claimed import ClaimedNode
+from activities.errors import Withdrawn
+from kube.nodes import NodeChange
+from models import keys
+from models.cluster.node import Node
+from models.history import State, read_baseline
+from models.steps import Ticket
+from scheduler.standing import is_parked, reason_to_skip
+from scheduler.validation import baseline_of
+
+
+class CordonActivities(Activities):
+    @activity.defn
+    async def cordon(self, ticket: Ticket) -> None:
+        claimed, claim = ClaimedNode(self.cluster, ticket, cordoned=False), ticket.claim
+
+        def decide(node: Node) -> NodeChange | None:
+            if node.token == claim.token:
+                return None
+            claimed.check_may_disrupt(node)
+            if claim.purpose == "upgrade" and (reason := reason_to_skip(node, take_quarantined=True)):
+                raise Withdrawn(reason)
+            # A parked node is still under our cordon, and must get back what it had before that.
+            parked = is_parked(node)
+            baseline = read_baseline(node.annotations.get(keys.BASELINE)) if parked else None
+            baseline = baseline or baseline_of(
+                self.cluster.snapshot, self.cluster.policy, node, ticket.previous
+            )
+            our_cordon = not node.unschedulable or (parked and keys.CORDONED in node.annotations)
+            return NodeChange(
+                unschedulable=True,
+                labels={keys.STATE: State.CORDONED},
+                annotations={
+                    keys.TOKEN: claim.token,
+                    keys.OWNER: claim.owner,
+                    keys.CLAIM: claim.model_dump_json(exclude_none=True),
+                    keys.SINCE: f"{claim.since:%Y-%m-%dT%H:%M:%SZ}",
+                    keys.BASELINE: baseline.model_dump_json(),
+                    keys.CORDONED: "true" if our_cordon else None,
+                    keys.CHANGED: "true" if parked and node.changed else None,
+                    keys.REASON: None,
+                },
+                taints={keys.OUTDATED_TAINT: None},
+            )
+
+        await claimed.fetch()
+        await claimed.event(
+            await claimed.change(decide), "Cordoned", f"taken out of service by {claim.owner}"
+        )

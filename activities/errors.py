@@ -1,0 +1,28 @@
+"""The ways a step ends other than in success. Anything else is retried by Temporal."""
+
+from temporalio.exceptions import ApplicationError
+
+
+class StepError(ApplicationError):
+    def __init__(self, message: str) -> None:
+        super().__init__(message[:600], type=type(self).__name__, non_retryable=True)
+
+
+class Refused(StepError):
+    """The request is bad, or the policy forbids it. Nothing was touched."""
+
+
+class Failed(StepError):
+    """The step did not achieve its end."""
+
+
+class Abandoned(StepError):
+    """No further step may run, not even a rollback: the node is lost to us or does not answer."""
+
+
+class Withdrawn(StepError):
+    """The work is no longer wanted, through no fault of the node."""
+
+
+class Halted(StepError):
+    """The engine is stopped or only observing. The step is to be repeated afterwards."""

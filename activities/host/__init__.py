@@ -1,0 +1,1 @@
+"""Runs scripts on a machine, through a privileged pod."""

@@ -1,0 +1,155 @@
+"""The fleet's side of an upgrade: entering it, steering it, and claiming its next nodes."""
+
+import asyncio
+import time
+from datetime import timedelta
+from uuid import uuid4
+
+from temporalio import activity
+
+from activities.base import Activities, now
+from activities.claim import ticket_for
+from activities.errors import Refused
+from activities.steer import steer_new_work
+from models import keys
+from models.ledger import Claim, Ledger
+from models.policy import OBSERVING
+from models.steps import Steering, Turn, TurnResult
+from models.upgrade import UpgradeRecord, UpgradeSpec
+from scheduler.rollout import Rollout, assess
+from scheduler.standing import target_version
+from scheduler.steering import begin, rival_refusal, spec_refusal, steer
+
+# A change of phase is reported at once; mere details no more often than this.
+DETAILS_EVERY = timedelta(seconds=3)
+# Bounds a turn's payload.
+STARTS_PER_TURN = 100
+
+
+class RolloutActivities(Activities):
+    @activity.defn
+    async def begin_upgrade(self, request: Steering) -> None:
+        cluster, spec = self.cluster, request.spec
+
+        def decide(ledger: Ledger) -> Ledger:
+            earlier = ledger.upgrades.get(spec.name)
+            if earlier and earlier.attempt == request.attempt:
+                return ledger
+            if cluster.policy.mode != "enforce":
+                raise Refused(OBSERVING)
+            reopening = bool(earlier and earlier.spec == spec and {"retry", "rollback"} & {*request.commands})
+            refusal = None if reopening else spec_refusal(cluster.snapshot, cluster.policy, spec)
+            if refusal := refusal or rival_refusal(cluster.snapshot, cluster.policy, ledger, spec):
+                raise Refused(refusal)
+            return self._steered(begin(ledger, spec, request.attempt, now(), reopening=reopening), request)
+
+        await cluster.ledger.change(decide)
+
+    @activity.defn
+    async def steer_upgrade(self, request: Steering) -> None:
+        await self._until_enforcing()
+        await self.cluster.ledger.change(
+            lambda ledger: self._steered(_entered(ledger, request.spec), request)
+        )
+
+    @activity.defn
+    async def next_turn(self, turn: Turn) -> TurnResult:
+        """Claims what may be claimed, and returns when the workflow has something to start or to show."""
+        cluster, details_at = self.cluster, now() + DETAILS_EVERY
+        with cluster.cache.subscribe() as changes:
+            while True:
+                if not cluster.cache.fresh:
+                    await changes.wait()
+                    continue
+                began = time.process_time()
+                ledger, rollout = await self._advance(turn.spec)
+                result = self._result(turn, ledger, rollout)
+                if result.start or not turn.status or result.status.phase != turn.status.phase:
+                    return result
+                has_details = result.status != turn.status
+                if result.status.finished or (has_details and now() >= details_at):
+                    return result
+                # On a busy cluster changes never cease; looking at them must not fill the event loop.
+                await asyncio.sleep(min(3 * (time.process_time() - began), 1))
+                await changes.wait(rollout.wake_at, details_at if has_details else None)
+
+    async def _advance(self, spec: UpgradeSpec) -> tuple[Ledger, Rollout]:
+        cluster = self.cluster
+        seen = cluster.ledger.cached
+        if spec.name not in cluster.ledger.cached.upgrades:
+            # Another worker may have entered it a moment ago.
+            seen = await cluster.ledger.fetch()
+        ledger = _entered(seen, spec)
+        rollout = self._assess(ledger, spec)
+        if cluster.policy.mode != "enforce":
+            return ledger, rollout
+        # Steering a large fleet takes long enough for the assessment to go stale.
+        stale = await steer_new_work(cluster, rollout)
+        if not rollout.start and rollout.record == cluster.ledger.cached.upgrades.get(spec.name):
+            return ledger, rollout
+
+        def decide(ledger: Ledger) -> Ledger:
+            nonlocal rollout
+            if stale or ledger is not seen:
+                rollout = self._assess(_entered(ledger, spec), spec)
+            return ledger.with_upgrade(rollout.record).with_claims(self._claims(rollout))
+
+        return await cluster.ledger.change(decide), rollout
+
+    def _assess(self, ledger: Ledger, spec: UpgradeSpec) -> Rollout:
+        return assess(self.cluster.snapshot, self.cluster.policy, ledger, ledger.upgrades[spec.name], now())
+
+    def _claims(self, rollout: Rollout) -> dict[str, Claim]:
+        record, claims = rollout.record, {}
+        for start in rollout.start:
+            group = uuid4().hex[:12] if len(start.nodes) > 1 else None
+            for name in start.nodes:
+                if node := self.cluster.snapshot.nodes.get(name):
+                    claims[name] = Claim(
+                        uid=node.uid,
+                        token=uuid4().hex[:16],
+                        owner=keys.node_upgrade_id(record.spec.name, name),
+                        purpose="upgrade",
+                        since=now(),
+                        upgrade=record.spec.name,
+                        attempt=record.attempt,
+                        version=target_version(node, record),
+                        group=group,
+                        evict_after=start.evict_after,
+                    )
+        return claims
+
+    def _result(self, turn: Turn, ledger: Ledger, rollout: Rollout) -> TurnResult:
+        nodes = self.cluster.snapshot.nodes
+        # A claim that shows on its node has a workflow, whichever run of the upgrade started it.
+        fresh = {
+            name: claim
+            for name, claim in ledger.claims.items()
+            if claim.upgrade == turn.spec.name and name in nodes and nodes[name].token != claim.token
+        }
+        tokens, started = {claim.token for claim in ledger.claims.values()}, set(turn.started)
+        unstarted = [name for name, claim in fresh.items() if claim.token not in started]
+        return TurnResult(
+            status=rollout.record.result or rollout.status(most=10),
+            start=[ticket_for(self.cluster, name, fresh[name]) for name in unstarted[:STARTS_PER_TURN]],
+            started=[token for token in turn.started if token in tokens],
+        )
+
+    def _steered(self, ledger: Ledger, request: Steering) -> Ledger:
+        snapshot, policy = self.cluster.snapshot, self.cluster.policy
+        return steer(snapshot, policy, ledger, request.spec.name, request.commands, request.attempt)
+
+    async def _until_enforcing(self) -> None:
+        with self.cluster.cache.subscribe() as changes:
+            while self.cluster.policy.mode != "enforce":
+                await changes.wait()
+
+
+def _entered(ledger: Ledger, spec: UpgradeSpec) -> Ledger:
+    """A rebuilt ledger does not know how the upgrade had been steered, so a person must look."""
+    if spec.name in ledger.upgrades:
+        return ledger
+    paused = "its entry in the ledger was lost; check it, then resume, roll back or abort"
+    return ledger.with_upgrade(
+        UpgradeRecord(spec=spec, started_at=now(), attempt="recovered", paused=paused, paused_itself=True)
+    )

@@ -1,0 +1,60 @@
+"""The commands that concern the engine as a whole."""
+
+from typing import Annotated
+
+import typer
+
+from cli.options import File, Format, Output
+
+app = typer.Typer()
+policy = typer.Typer(help="Check and apply the policy.", no_args_is_help=True)
+
+
+@app.command()
+def status(output: Output = Format.TEXT) -> None:
+    """Show the fleet, the budget, and who holds which node since when."""
+    from cli.run import engine
+
+    engine.status(output)
+
+
+@app.command()
+def stop(reason: Annotated[str, typer.Option(help="Shown until `gpurefit go`.")] = "by a person") -> None:
+    """Start no further disruption, of any kind. It needs no Temporal."""
+    from cli.run import engine
+
+    engine.switch(reason.strip() or "by a person")
+
+
+@app.command()
+def go() -> None:
+    """Undo `stop`."""
+    from cli.run import engine
+
+    engine.switch("")
+
+
+@app.command()
+def worker() -> None:
+    """Run the worker."""
+    from cli.options import Global
+    from cli.run.command import command
+    from worker.main import run_worker
+
+    command(run_worker)(Global.context)
+
+
+@policy.command()
+def check(file: File, output: Output = Format.TEXT) -> None:
+    """Check a policy file. As JSON, print it with every default filled in."""
+    from cli.run import engine
+
+    engine.check_policy(file, output)
+
+
+@policy.command()
+def apply(file: File) -> None:
+    """Check a policy file and make it the cluster's policy."""
+    from cli.run import engine
+
+    engine.apply_policy(file)

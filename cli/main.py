@@ -1,0 +1,68 @@
+"""The `gpurefit` command. Exit codes: 0 done, 1 failed, 2 bad input."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from cli import engine, lab, node, upgrade
+from cli.options import Global
+
+app = typer.Typer(
+    help="Upgrades, repairs and reboots the GPU nodes of a Kubernetes cluster, within one budget.",
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.add_typer(upgrade.app, name="upgrade")
+app.add_typer(node.app, name="node")
+app.add_typer(engine.app)
+app.add_typer(engine.policy, name="policy")
+app.add_typer(lab.app, name="lab")
+
+
+@app.callback(invoke_without_command=True)
+def root(
+    invocation: typer.Context,
+    context: Annotated[str | None, typer.Option(help="The kubeconfig context to use.")] = None,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    Global.context = context
+    if version:
+        from importlib import metadata
+
+        typer.echo(f"gpurefit {metadata.version('gpurefit')}")
+        raise typer.Exit
+    if invocation.invoked_subcommand is None:
+        typer.echo(invocation.get_help())
+
+
+@app.command()
+def demo(
+    nodes: Annotated[int, typer.Option(min=4, max=500, help="How many GPU nodes to simulate.")] = 24,
+) -> None:
+    """Upgrade a busy simulated fleet on a real control plane, on this machine."""
+    with lab.lab_errors():
+        from cli.run.demo import run_demo
+
+        run_demo(nodes)
+
+
+def main() -> None:
+    try:
+        sys.exit(app(_context_first(sys.argv[1:]), prog_name="gpurefit", standalone_mode=False))
+    except typer.TyperException as error:
+        message = error.format_message()
+        # A group called without a command answers with its help.
+        typer.echo(message if "\n\n" in message else f"error: {' '.join(message.split())}", err=True)
+        sys.exit(error.exit_code)
+
+
+def _context_first(arguments: list[str]) -> list[str]:
+    """People write --context last, as they do with kubectl."""
+    for index, argument in enumerate(arguments):
+        if argument == "--context" or argument.startswith("--context="):
+            end = index + (1 if "=" in argument else 2)
+            if end <= len(arguments):
+                return arguments[index:end] + arguments[:index] + arguments[end:]
+    return arguments

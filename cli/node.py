@@ -1,0 +1,35 @@
+"""`gpurefit node`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from cli.options import Format, NodeArgument, Output, Wait
+
+app = typer.Typer(help="Look at one node, or take it out of service.", no_args_is_help=True)
+
+
+def _maintenance(action: Literal["drain", "reboot", "hold", "release"], help: str) -> None:
+    @app.command(action, help=help)
+    def maintain(
+        node: NodeArgument,
+        reason: Annotated[str, typer.Option(help="Shown on the node and kept in its history.")] = "",
+        wait: Wait = False,
+    ) -> None:
+        from cli.run import maintenance
+
+        maintenance.maintain(node, action, reason, wait)
+
+
+_maintenance("drain", "Cordon and drain a node, and hold it until it is released.")
+_maintenance("reboot", "Drain, sync, reboot and validate a node.")
+_maintenance("hold", "Keep a node cordoned, with its pods, until it is released.")
+_maintenance("release", "Validate a held or quarantined node, and return it to service.")
+
+
+@app.command()
+def history(node: NodeArgument, output: Output = Format.TEXT) -> None:
+    """Show a node's last times out of service."""
+    from cli.run import maintenance
+
+    maintenance.history(node, output)

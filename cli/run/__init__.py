@@ -1,0 +1,1 @@
+"""What the commands do. They are imported only when run, which keeps `--help` quick."""

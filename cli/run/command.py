@@ -1,0 +1,77 @@
+"""What every command needs: its input files, its cluster, and one line for each error."""
+
+import asyncio
+import functools
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, NoReturn, ParamSpec, TypeVar
+
+import typer
+from pydantic import BaseModel
+
+from cli.options import Global
+from cli.views.text import printable
+from kube.api import KubeError
+from kube.cluster import Cluster, connect
+from models.document import MAX_BYTES, InputError, read_document
+
+Arguments = ParamSpec("Arguments")
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Failure(Exception):
+    """The input was good, but the work failed."""
+
+
+def command(body: Callable[Arguments, Coroutine[Any, Any, None]]) -> Callable[Arguments, None]:
+    @functools.wraps(body)
+    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        try:
+            asyncio.run(body(*args, **kwargs))
+        except Exception as error:
+            _explain(error)
+
+    return run
+
+
+def _explain(error: Exception) -> NoReturn:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, InputError) or (isinstance(error, KubeError) and error.status in (0, 401)):
+        code = 2
+    elif isinstance(error, Failure | KubeError):
+        code = 1
+    else:
+        raise error
+    typer.echo(f"error: {printable(str(error))}", err=True)
+    raise typer.Exit(code)
+
+
+def read_bytes(path: Path, most: int = -1) -> bytes:
+    try:
+        if str(path) == "-":
+            return sys.stdin.buffer.read(most)
+        with path.open("rb") as file:
+            return file.read(most)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def read_file(model: type[Model], path: Path) -> Model:
+    return parse_file(model, path, read_bytes(path, MAX_BYTES + 1))
+
+
+def parse_file(model: type[Model], path: Path, content: bytes) -> Model:
+    try:
+        return read_document(model, content)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+@asynccontextmanager
+async def open_cluster(name: str) -> AsyncIterator[Cluster]:
+    """A loaded cache that is kept current. `name` is the command, for the audit log."""
+    async with connect(name, Global.context) as cluster, cluster.following():
+        yield cluster

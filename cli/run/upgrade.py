@@ -1,0 +1,178 @@
+"""Starts, steers and shows upgrades."""
+
+import asyncio
+from datetime import UTC, datetime
+from pathlib import Path
+
+import typer
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from cli.options import Format
+from cli.run.command import Failure, command, open_cluster, read_file
+from cli.run.workflows import open_temporal, until_taken_up
+from cli.views.text import note, print_json, print_table, say
+from cli.views.upgrade import UpgradeView, progress_display
+from kube.cluster import Cluster
+from models import keys
+from models.document import InputError
+from models.upgrade import Command, UpgradeRecord, UpgradeSpec, UpgradeStatus
+from scheduler.rollout import assess
+from scheduler.steering import rival_refusal, spec_refusal
+
+_FRAME_SECONDS = 0.25
+
+
+@command
+async def start(file: Path, wait: bool, output: Format) -> None:
+    spec = read_file(UpgradeSpec, file)
+    async with open_cluster("upgrade start") as cluster:
+        await launch(cluster, spec, wait=wait, quiet=output == Format.JSON)
+        if wait:
+            _exit_unless_well(await _attach(cluster, spec.name, output))
+        elif output == Format.JSON:
+            print_json({"name": spec.name, "workflowId": keys.upgrade_id(spec.name)})
+        else:
+            say(f"Follow it with: gpurefit upgrade status {spec.name} --watch")
+
+
+async def launch(cluster: Cluster, spec: UpgradeSpec, *, wait: bool, quiet: bool = False) -> None:
+    snapshot, policy, ledger = cluster.snapshot, cluster.policy, cluster.ledger.cached
+    if refusal := spec_refusal(snapshot, policy, spec) or rival_refusal(snapshot, policy, ledger, spec):
+        raise InputError(refusal)
+    earlier, tell = ledger.upgrades.get(spec.name), note if quiet else say
+    async with open_temporal(cluster) as temporal:
+        workflow_id = keys.upgrade_id(spec.name)
+        try:
+            await temporal.start_workflow(
+                "DriverUpgrade",
+                spec,
+                id=workflow_id,
+                task_queue=keys.TASK_QUEUE,
+                static_summary=f"Driver {spec.version}",
+            )
+            tell(f"Started upgrade {spec.name}, to driver {spec.version}.")
+        except WorkflowAlreadyStartedError:
+            if earlier and earlier.spec != spec:
+                raise InputError(f"name: upgrade {spec.name} is already running, with another spec") from None
+            tell(f"Upgrade {spec.name} is already running.")
+            earlier = None
+
+        def entered() -> bool:
+            record = cluster.ledger.cached.upgrades.get(spec.name)
+            return record is not None and (earlier is None or record.attempt != earlier.attempt)
+
+        await until_taken_up(cluster, temporal.get_workflow_handle(workflow_id), entered, wait=wait)
+
+
+@command
+async def steer(name: str | None, order: Command, wait: bool) -> None:
+    async with open_cluster(f"upgrade {order}") as cluster, open_temporal(cluster) as temporal:
+        before = find_upgrade(cluster, name)
+        name = before.spec.name
+        if order in ("retry", "rollback"):
+            if refusal := rival_refusal(cluster.snapshot, cluster.policy, cluster.ledger.cached, before.spec):
+                raise InputError(refusal)
+            await temporal.start_workflow(
+                "DriverUpgrade",
+                before.spec,
+                id=keys.upgrade_id(name),
+                task_queue=keys.TASK_QUEUE,
+                start_signal=order,
+            )
+        elif before.result:
+            raise InputError(
+                f"upgrade {name} has ended ({before.result.phase}); only retry and rollback apply"
+            )
+        else:
+            await temporal.get_workflow_handle(keys.upgrade_id(name)).signal(order)
+
+        def obeyed() -> bool:
+            record = cluster.ledger.cached.upgrades.get(name, before)
+            return record.last_steering != before.last_steering
+
+        await until_taken_up(cluster, temporal.get_workflow_handle(keys.upgrade_id(name)), obeyed, wait=wait)
+        say(f"Sent {order} to upgrade {name}.")
+        if wait:
+            ending = await _attach(cluster, name, Format.TEXT, until_idle=order == "pause")
+            if order not in ("pause", "abort"):
+                _exit_unless_well(ending)
+
+
+@command
+async def status(name: str | None, watch: bool, output: Format) -> None:
+    async with open_cluster("upgrade status") as cluster:
+        record = find_upgrade(cluster, name)
+        if watch:
+            _exit_unless_well(await _attach(cluster, record.spec.name, output))
+        elif output == Format.JSON:
+            print_json(_view(cluster, record).status)
+        else:
+            _view(cluster, record).print()
+
+
+@command
+async def list_all(output: Format) -> None:
+    async with open_cluster("upgrade list") as cluster:
+        records = sorted(cluster.ledger.cached.upgrades.values(), key=lambda record: record.started_at)
+        statuses = [_view(cluster, record).status for record in records]
+    if output == Format.JSON:
+        print_json({"upgrades": statuses})
+        return
+    rows = [
+        [
+            each.name,
+            each.version,
+            each.phase,
+            f"{each.counts['done']}/{sum(each.counts.values())}",
+            f"{each.started_at:%Y-%m-%d %H:%M} UTC",
+            each.reason,
+        ]
+        for each in statuses
+    ]
+    print_table(["NAME", "VERSION", "PHASE", "DONE", "STARTED", "REASON"], rows, empty="No upgrades yet.")
+
+
+def find_upgrade(cluster: Cluster, name: str | None) -> UpgradeRecord:
+    upgrades = cluster.ledger.cached.upgrades
+    known = ", ".join(sorted(upgrades)) or "none"
+    if name is None:
+        candidates = [record for record in upgrades.values() if not record.result] or list(upgrades.values())
+        if len(candidates) != 1:
+            raise InputError(f"name: say which upgrade; there are: {known}")
+        return candidates[0]
+    if name not in upgrades:
+        raise InputError(f"name: there is no upgrade {name!r}; there are: {known}")
+    return upgrades[name]
+
+
+async def follow(cluster: Cluster, name: str, output: Format, *, until_idle: bool = False) -> UpgradeStatus:
+    """Shows the upgrade until it ends, or until it has paused itself and needs a person."""
+    with progress_display(output) as show:
+        while True:
+            if record := cluster.ledger.cached.upgrades.get(name):
+                view = _view(cluster, record)
+                needs_person = record.paused and (record.paused_itself or until_idle)
+                if record.result or (needs_person and not view.status.active):
+                    show(view, True)
+                    return view.status
+                show(view, False)
+            await asyncio.sleep(_FRAME_SECONDS + len(cluster.snapshot.nodes) / 2500)
+
+
+async def _attach(cluster: Cluster, name: str, output: Format, *, until_idle: bool = False) -> UpgradeStatus:
+    try:
+        return await follow(cluster, name, output, until_idle=until_idle)
+    except asyncio.CancelledError:
+        note(f"Detached; the upgrade goes on. To follow it again: gpurefit upgrade status {name} --watch")
+        raise typer.Exit from None
+
+
+def _view(cluster: Cluster, record: UpgradeRecord) -> UpgradeView:
+    now = datetime.now(UTC)
+    rollout = assess(cluster.snapshot, cluster.policy, cluster.ledger.cached, record, now)
+    return UpgradeView(record.result or rollout.status(), rollout, cluster.snapshot, cluster.policy, now)
+
+
+def _exit_unless_well(ending: UpgradeStatus) -> None:
+    if ending.phase not in ("completed", "rolled-back"):
+        raise Failure(f"upgrade {ending.name} is {ending.phase}: {ending.reason}")

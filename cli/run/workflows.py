@@ -1,0 +1,63 @@
+"""Reaches Temporal for the commands that start and steer workflows."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
+
+from cli.run.command import Failure
+from cli.views.text import note
+from kube.cluster import Cluster
+from models.document import InputError
+from models.policy import OBSERVING
+from worker.temporal import connect_temporal
+
+_WORKER_PATIENCE = 15
+
+
+@asynccontextmanager
+async def open_temporal(cluster: Cluster) -> AsyncIterator[Client]:
+    if cluster.policy.mode != "enforce":
+        raise Failure(cluster.policy_error or OBSERVING)
+    try:
+        yield await connect_temporal()
+    except RPCError as error:
+        raise InputError(f"Temporal refused: {error.message}") from None
+
+
+async def result_of(handle: WorkflowHandle[Any, Any]) -> Any:
+    try:
+        return await handle.result()
+    except WorkflowFailureError as error:
+        cause = error.cause
+        if isinstance(cause, ApplicationError):
+            raise (InputError if cause.type == "Refused" else Failure)(cause.message) from None
+        raise Failure(f"{handle.id} did not finish: {cause}") from None
+
+
+async def until_taken_up(
+    cluster: Cluster, handle: WorkflowHandle[Any, Any], shows: Callable[[], bool], *, wait: bool
+) -> None:
+    """Returns once the cluster shows a request's effect, so that the next command can rely on it."""
+
+    async def shown() -> None:
+        with cluster.cache.subscribe() as changes:
+            while not shows():
+                await changes.wait()
+
+    tasks = [asyncio.create_task(shown()), asyncio.create_task(result_of(handle))]
+    try:
+        done, _ = await asyncio.wait(tasks, timeout=_WORKER_PATIENCE, return_when=asyncio.FIRST_COMPLETED)
+        if not done:
+            note("No worker has taken the request up yet; Temporal keeps it until one does.")
+            if wait:
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()

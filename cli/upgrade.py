@@ -1,0 +1,55 @@
+"""`gpurefit upgrade`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from cli.options import File, Format, Output, UpgradeArgument, Wait
+
+app = typer.Typer(help="Plan, start and steer driver upgrades.", no_args_is_help=True)
+
+
+@app.command()
+def start(file: File, wait: Wait = False, output: Output = Format.TEXT) -> None:
+    """Start the upgrade that a spec describes."""
+    from cli.run import upgrade
+
+    upgrade.start(file, wait, output)
+
+
+@app.command("list")
+def list_upgrades(output: Output = Format.TEXT) -> None:
+    """List the running upgrades and the last finished ones."""
+    from cli.run import upgrade
+
+    upgrade.list_all(output)
+
+
+@app.command()
+def status(
+    name: UpgradeArgument = None,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Follow it to its end.")] = False,
+    output: Output = Format.TEXT,
+) -> None:
+    """Show how far an upgrade has come, and what each waiting node waits for."""
+    from cli.run import upgrade
+
+    upgrade.status(name, watch, output)
+
+
+def _steering(
+    command: Literal["pause", "resume", "promote", "abort", "retry", "rollback"], help: str
+) -> None:
+    @app.command(command, help=help)
+    def steer(name: UpgradeArgument = None, wait: Wait = False) -> None:
+        from cli.run import upgrade
+
+        upgrade.steer(name, command, wait)
+
+
+_steering("pause", "Start no more nodes. Those in progress finish.")
+_steering("resume", "Go on after a pause, accepting the failures so far.")
+_steering("promote", "End the canary and its soak now.")
+_steering("abort", "Stop for good. Untouched nodes return; half-changed ones are quarantined.")
+_steering("retry", "Take the failed and quarantined nodes again, even after the end.")
+_steering("rollback", "Take every changed node back to the version it had, even after the end.")

@@ -1,0 +1,174 @@
+"""An upgrade's progress: a live grid on a terminal, plain lines elsewhere."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from statistics import median
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from cli.options import Format
+from cli.views.text import print_json, printable, say
+from models.policy import Policy
+from models.snapshot import Snapshot
+from models.upgrade import UpgradeStatus
+from models.values import roughly
+from scheduler.rollout import Rollout
+
+# Each state has a glyph of its own, so the grid also reads without colour.
+_LOOKS = {
+    "done": ("■", "green"),
+    "cordoned": ("C", "bold cyan"),
+    "draining": ("D", "bold cyan"),
+    "installing": ("I", "bold blue"),
+    "rebooting": ("R", "bold magenta"),
+    "validating": ("V", "bold yellow"),
+    "waiting": ("·", "bright_black"),
+    "blocked": ("!", "bold yellow"),
+    "skipped": ("-", "bright_black"),
+    "failed": ("X", "bold red"),
+}
+_LISTED = ("failed", "blocked", "active", "skipped", "waiting")
+_LIVE_ROWS = 12
+_GRID_CELLS = 1200
+
+
+@dataclass
+class UpgradeView:
+    status: UpgradeStatus
+    rollout: Rollout
+    snapshot: Snapshot
+    policy: Policy
+    now: datetime
+
+    def print(self) -> None:
+        console = Console()
+        if console.is_terminal:
+            console.print(self.render(rows=None))
+            return
+        say(self.headline())
+        say(self.progress())
+        for kind, nodes, reason in self.groups():
+            say(f"{kind:8} {', '.join(nodes)}: {reason}")
+
+    def headline(self) -> str:
+        status = self.status
+        reason = f": {status.reason}" if status.reason else ""
+        direction = "back from" if self.rollout.record.rolling_back else "to"
+        return f"Upgrade {status.name} {direction} {status.version}, {status.phase}{reason}"
+
+    def progress(self) -> str:
+        counts = self.status.counts
+        elapsed = (self.status.finished_at or self.now) - self.status.started_at
+        text = f"{counts['done']} of {sum(counts.values())} done in {roughly(elapsed)}"
+        left = self._time_left()
+        return f"{text}, about {roughly(left)} left" if left else text
+
+    def groups(self) -> list[tuple[str, list[str], str]]:
+        """Nodes that share a reason share a row."""
+        grouped = defaultdict(list)
+        for kind in _LISTED:
+            for each in getattr(self.status, kind):
+                grouped[kind, each.reason].append(each.node)
+        return [(kind, nodes, reason) for (kind, reason), nodes in grouped.items()]
+
+    def render(self, rows: int | None = _LIVE_ROWS) -> RenderableType:
+        counts = self.status.counts
+        bar = ProgressBar(sum(counts.values()), counts["done"], width=40, complete_style="green")
+        progress = Table.grid(padding=(0, 2))
+        progress.add_row(bar, Text(self.progress()))
+
+        groups, table = self.groups(), Table.grid(padding=(0, 2))
+        table.add_column(no_wrap=True)
+        table.add_column(no_wrap=True)
+        table.add_column(overflow="fold")
+        for kind, nodes, reason in groups[:rows]:
+            names = ", ".join(nodes[:2]) + (f" +{len(nodes) - 2}" if len(nodes) > 2 else "")
+            table.add_row(Text(kind, _LOOKS.get(kind, ("", "cyan"))[1]), Text(names), Text(printable(reason)))
+        if rows and len(groups) > rows:
+            table.add_row("", "", f"and {len(groups) - rows} more; `gpurefit upgrade status` lists all")
+        return Group(Text(printable(self.headline()), "bold"), progress, "", *self._grid(), "", table)
+
+    def _grid(self) -> list[Text]:
+        states = {name: kind for kind, nodes in self.rollout.nodes.items() for name in nodes}
+        for name in self.rollout.nodes["active"]:
+            node = self.snapshot.nodes.get(name)
+            between = "validating" if self.rollout.nodes["active"][name] == "releasing" else "cordoned"
+            states[name] = node.state if node and node.state and node.state in _LOOKS else between
+        ordered = [states[name] for name in sorted(states)]
+        # In a large fleet a cell stands for several nodes, and shows the one that matters most.
+        per_cell = math.ceil(len(ordered) / _GRID_CELLS) or 1
+        grid = Text(overflow="fold")
+        for first in range(0, len(ordered), per_cell):
+            glyph, style = _LOOKS[max(ordered[first : first + per_cell], key=_urgency)]
+            grid.append(glyph + (" " if len(ordered) <= 400 else ""), style)
+        tally, legend = Counter(ordered), Text()
+        for state, (glyph, style) in _LOOKS.items():
+            if tally[state]:
+                legend.append(glyph, style).append(f" {tally[state]} {state}   ")
+        return [grid, legend]
+
+    def _time_left(self) -> timedelta | None:
+        counts, record = self.status.counts, self.rollout.record
+        if self.status.phase != "running" or not counts["active"]:
+            return None
+        taken = [
+            visit.at - visit.since
+            for name in self.rollout.nodes["done"]
+            for visit in self.snapshot.nodes[name].history
+            if visit.attempt == record.attempt
+        ]
+        each = timedelta(seconds=median(t.total_seconds() for t in taken)) if taken else None
+        return (each or self.policy.upgrade.node_duration) * (counts["waiting"] / counts["active"] + 0.5)
+
+
+def _urgency(state: str) -> int:
+    return {"done": 0, "waiting": 1, "skipped": 2, "blocked": 4, "failed": 5}.get(state, 3)
+
+
+@contextmanager
+def progress_display(output: Format) -> Iterator[Callable[[UpgradeView, bool], None]]:
+    """Yields a function that takes each new view, and whether it is the last."""
+    console = Console()
+    if output == Format.JSON:
+        yield lambda view, last: print_json(view.status) if last else None
+    elif console.is_terminal and not console.is_dumb_terminal:
+        with Live(console=console, auto_refresh=False) as live:
+            yield lambda view, _: live.update(view.render(), refresh=True)
+    else:
+        yield _Lines().show
+
+
+class _Lines:
+    """A line for each change, for logs."""
+
+    def __init__(self) -> None:
+        self._said: dict[str, str] = {}
+
+    def show(self, view: UpgradeView, last: bool) -> None:
+        changed = defaultdict(list)
+        for kind, nodes in view.rollout.nodes.items():
+            for name, reason in nodes.items():
+                # Otherwise every waiting node would get a line each time any other moves.
+                line = f"{kind}: {reason}" if kind != "active" else reason
+                if self._said.get(name, "").partition(":")[0] != "waiting" or kind != "waiting":
+                    if self._said.get(name) != line:
+                        changed[line].append(name)
+                    self._said[name] = line
+        for line, names in changed.items():
+            more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+            say(f"{view.now:%H:%M:%S} {', '.join(sorted(names)[:5])}{more} {line}")
+        if last:
+            view.print()
+        elif self._said.get("") != (headline := view.headline()) or any(
+            each[:4] == "done" for each in changed
+        ):
+            self._said[""] = headline
+            say(f"{view.now:%H:%M:%S} {headline}; {view.progress()}")

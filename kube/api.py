@@ -1,0 +1,209 @@
+"""Requests to the Kubernetes API, as plain JSON.
+
+The client library's generated models are six times slower to parse and several times larger, so
+it only supplies the credentials.
+"""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any, Self
+
+import aiohttp
+from pydantic_core import from_json
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_random_exponential
+
+from kube.credentials import Credentials
+
+Json = dict[str, Any]
+
+# The server ends each watch after this long; one that stays silent much longer is dead.
+WATCH_SECONDS = 30
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=WATCH_SECONDS + 10)
+_TOKEN_SECONDS = 30
+
+
+class KubeError(Exception):
+    """A refusal by the API server, or with status 0 a failure to reach it."""
+
+    def __init__(self, status: int, message: str, causes: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.causes = causes or {}
+
+    @classmethod
+    def from_status(cls, code: int, status: Json) -> "KubeError":
+        causes = (status.get("details") or {}).get("causes") or []
+        return cls(
+            code,
+            status.get("message") or f"HTTP {code}",
+            {cause.get("reason", ""): cause.get("message", "") for cause in causes},
+        )
+
+    @property
+    def transient(self) -> bool:
+        return self.status in (0, 401, 408, 409, 429) or self.status >= 500
+
+
+def _worth_repeating(error: BaseException) -> bool:
+    return (
+        isinstance(error, KubeError)
+        and error.status in (0, 401, 429, 502, 503, 504)
+        and "DisruptionBudget" not in error.causes
+    )
+
+
+class Api:
+    def __init__(self, credentials: Credentials, command: str) -> None:
+        self._credentials = credentials
+        self._session = aiohttp.ClientSession(
+            # The audit log then shows which command made each request.
+            headers={"User-Agent": f"gpurefit/{version('gpurefit')} ({command})"},
+            read_bufsize=2**22,
+        )
+        self._authorization: dict[str, str] = {}
+        self._authorized_until = 0.0
+        self._authorizing = asyncio.Lock()
+        self.unauthorized_since: float | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def get(self, path: str, **query: str) -> Json | None:
+        return await self._unless_missing("GET", path, None, query)
+
+    async def create(self, path: str, body: Json) -> Json:
+        return await self._request("POST", path, body, {})
+
+    async def ensure(self, path: str, body: Json) -> None:
+        """Creates a named object, unless an earlier attempt did."""
+        try:
+            await self.create(path, body)
+        except KubeError as error:
+            if error.status != 409:
+                raise
+
+    async def patch(self, path: str, merge_patch: Json) -> Json:
+        return await self._request("PATCH", path, merge_patch, {})
+
+    async def delete(self, path: str, options: Json | None = None, **query: str) -> Json | None:
+        return await self._unless_missing("DELETE", path, options, query)
+
+    async def pages(self, path: str, **query: str) -> AsyncIterator[Json]:
+        query["limit"] = "500"
+        while True:
+            page = await self._request("GET", path, None, query)
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
+
+    @asynccontextmanager
+    async def watch(self, path: str, resource_version: str) -> AsyncIterator[AsyncIterator[Json]]:
+        async def events(response: aiohttp.ClientResponse) -> AsyncIterator[Json]:
+            async for line in response.content:
+                event = from_json(line)
+                if event["type"] == "ERROR":
+                    raise KubeError.from_status(event["object"].get("code", 500), event["object"])
+                yield event
+
+        query = {
+            "watch": "1",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": resource_version,
+            "timeoutSeconds": str(WATCH_SECONDS),
+        }
+        async with self._send("GET", path, None, query, _WATCH_TIMEOUT) as response:
+            yield events(response)
+
+    async def _unless_missing(
+        self, method: str, path: str, body: Json | None, query: Mapping[str, str]
+    ) -> Json | None:
+        try:
+            return await self._request(method, path, body, query)
+        except KubeError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def _request(self, method: str, path: str, body: Json | None, query: Mapping[str, str]) -> Json:
+        async def once() -> Json:
+            async with self._send(method, path, body, query, _REQUEST_TIMEOUT) as response:
+                content = await response.read()
+            try:
+                reply: Json = from_json(content)
+            except ValueError:
+                raise KubeError(0, f"{self._credentials.server} did not answer with JSON") from None
+            return reply
+
+        # Every write of ours is named or conditional, so repeating one whose reply was lost is safe.
+        return await AsyncRetrying(
+            retry=retry_if_exception(_worth_repeating),
+            stop=stop_after_attempt(3),
+            wait=wait_random_exponential(0.2),
+            reraise=True,
+        )(once)
+
+    @asynccontextmanager
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        body: Json | None,
+        query: Mapping[str, str],
+        limits: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = await self._authorize() | {"Content-Type": content_type}
+        credentials = self._credentials
+        try:
+            async with self._session.request(
+                method,
+                credentials.server + path,
+                params=query,
+                data=None if body is None else json.dumps(body),
+                headers=headers,
+                ssl=credentials.tls,
+                server_hostname=credentials.server_name,
+                proxy=credentials.proxy,
+                timeout=limits,
+            ) as response:
+                self._note_authorization(response.status)
+                if response.status >= 300:
+                    raise KubeError.from_status(response.status, _status(await response.read()))
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            raise KubeError(0, f"cannot reach the cluster at {credentials.server}: {cause}") from None
+
+    async def _authorize(self) -> dict[str, str]:
+        async with self._authorizing:
+            if time.monotonic() >= self._authorized_until:
+                if self.unauthorized_since is not None:
+                    await asyncio.to_thread(self._credentials.reload)
+                token = await asyncio.to_thread(self._credentials.authorization)
+                self._authorization = {"Authorization": token} if token else {}
+                self._authorized_until = time.monotonic() + _TOKEN_SECONDS
+        return self._authorization
+
+    def _note_authorization(self, status: int) -> None:
+        if status == 401:
+            self.unauthorized_since = self.unauthorized_since or time.monotonic()
+            self._authorized_until = 0
+        else:
+            self.unauthorized_since = None
+
+
+def _status(content: bytes) -> Json:
+    try:
+        status = from_json(content)
+    except ValueError:
+        return {}
+    return status if isinstance(status, dict) else {}

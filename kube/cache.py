@@ -1,0 +1,205 @@
+"""One list and watch per kind. It serves all reads and wakes all waits."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from pydantic import ValidationError
+
+from kube import paths
+from kube.api import WATCH_SECONDS, Api, Json, KubeError
+from models.cluster.base import ConfigMap, KubeObject, WithConditions
+from models.cluster.kinds import KINDS
+from models.cluster.node import Node
+from models.snapshot import Snapshot
+
+log = logging.getLogger(__name__)
+
+STALE_SECONDS = WATCH_SECONDS + 15
+_ABSENT_RETRY_SECONDS = 30
+
+
+class TaskJob(WithConditions):
+    """A Job in our own namespace."""
+
+
+@dataclass
+class _Source:
+    model: type[KubeObject]
+    candidates: Sequence[str]
+    """The collection's path in each API version that we can read."""
+    optional: bool = False
+    path: str | None = None
+    resource_version: str = ""
+    heard_at: float = 0.0
+    broken: bool = False
+
+
+class Changes:
+    """A subscription. A change that comes between two waits is not missed."""
+
+    def __init__(self) -> None:
+        self.event = asyncio.Event()
+
+    async def wait(self, *times: datetime | None) -> None:
+        """Returns at the next change, or at the earliest of the times."""
+        soonest = min(filter(None, times), default=None)
+        seconds = (soonest - datetime.now(UTC)).total_seconds() if soonest else None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.event.wait()
+        self.event.clear()
+
+
+class Cache:
+    def __init__(self, api: Api) -> None:
+        self.snapshot = Snapshot()
+        self.forbidden: set[str] = set()
+        """Optional collections that exist, or may, but that we are not allowed to read."""
+        self._api = api
+        self._subscribers: defaultdict[str | None, set[Changes]] = defaultdict(set)
+        self._sources = [
+            _Source(ConfigMap, [paths.OUR_CONFIGMAPS], optional=True),
+            _Source(TaskJob, [paths.OUR_JOBS], optional=True),
+        ] + [
+            _Source(
+                kind.model,
+                [paths.collection(kind.group, version, kind.plural) for version in kind.versions],
+                kind.optional,
+            )
+            for kind in KINDS
+        ]
+
+    async def load(self) -> None:
+        outcomes = await asyncio.gather(*map(self._list, self._sources), return_exceptions=True)
+        for outcome in outcomes:
+            if outcome is not None:
+                raise outcome
+
+    async def follow(self) -> None:
+        """Keeps a loaded cache current, until cancelled."""
+        async with asyncio.TaskGroup() as group:
+            for source in self._sources:
+                group.create_task(self._follow(source))
+
+    @property
+    def age(self) -> float:
+        """Seconds since the quietest watch was last known to be alive."""
+        return time.monotonic() - min(source.heard_at for source in self._sources if source.path)
+
+    @property
+    def fresh(self) -> bool:
+        return self.age < STALE_SECONDS and not any(source.broken for source in self._sources)
+
+    @contextmanager
+    def subscribe(self, node: str | None = None) -> Iterator[Changes]:
+        """With a node, changes that belong to other nodes are left out."""
+        changes = Changes()
+        self._subscribers[node].add(changes)
+        try:
+            yield changes
+        finally:
+            self._subscribers[node].discard(changes)
+            if not self._subscribers[node]:
+                del self._subscribers[node]
+
+    def refresh(self, item: KubeObject) -> None:
+        """Takes in what a request returned, ahead of the watch. It never revives a deleted object."""
+        known = self.snapshot.all(type(item)).get(item.key)
+        if known and known.uid == item.uid:
+            self._put(item)
+
+    async def _follow(self, source: _Source) -> None:
+        pause = 0.0
+        while True:
+            try:
+                if not source.path:
+                    await asyncio.sleep(_ABSENT_RETRY_SECONDS)
+                if not source.resource_version:
+                    await self._list(source)
+                if source.path:
+                    await self._watch(source, source.path)
+                pause = 0.05
+            except (KubeError, ValueError) as error:
+                status = error.status if isinstance(error, KubeError) else 0
+                if status in (403, 404, 410, 504):
+                    source.resource_version = ""
+                source.broken = source.path is not None
+                pause = min(max(pause * 2, 0.1), 5)
+                log.warning("watch of %s failed: %s", source.path or source.candidates[0], error)
+            await asyncio.sleep(pause)
+
+    async def _list(self, source: _Source) -> None:
+        listed: dict[str, KubeObject] = {}
+        for path in source.candidates:
+            try:
+                async for page in self._api.pages(path):
+                    items = (_parse(source.model, raw) for raw in page["items"] or ())
+                    listed |= {item.key: item for item in items if item}
+            except KubeError as error:
+                if error.status not in (403, 404) or not source.optional:
+                    raise
+                if error.status == 403:
+                    self.forbidden.add(path)
+            else:
+                self.forbidden.discard(path)
+                source.path, source.resource_version = path, page["metadata"]["resourceVersion"]
+                break
+        else:
+            source.path = None
+        for key in self.snapshot.all(source.model).keys() - listed.keys():
+            self._remove(self.snapshot.all(source.model)[key])
+        for item in listed.values():
+            # Unconditionally: after a restore of etcd, the truth has lower versions than we do.
+            self.snapshot.put(item)
+        self._alive(source)
+        if listed:
+            self._wake(None)
+
+    async def _watch(self, source: _Source, path: str) -> None:
+        async with self._api.watch(path, source.resource_version) as events:
+            self._alive(source)
+            async for event in events:
+                source.heard_at = time.monotonic()
+                source.resource_version = event["object"]["metadata"]["resourceVersion"]
+                if event["type"] != "BOOKMARK" and (item := _parse(source.model, event["object"])):
+                    (self._remove if event["type"] == "DELETED" else self._put)(item)
+
+    def _alive(self, source: _Source) -> None:
+        was_stale = source.broken or time.monotonic() - source.heard_at >= STALE_SECONDS
+        source.heard_at, source.broken = time.monotonic(), False
+        if was_stale:
+            self._wake(None)
+
+    def _put(self, item: KubeObject) -> None:
+        known = self.snapshot.all(type(item)).get(item.key)
+        if not known or int(known.resource_version) < int(item.resource_version):
+            self.snapshot.put(item)
+            self._wake(_node_of(item))
+
+    def _remove(self, item: KubeObject) -> None:
+        self.snapshot.remove(type(item), item.key)
+        self._wake(_node_of(item))
+
+    def _wake(self, node: str | None) -> None:
+        for key in self._subscribers.keys() if node is None else (node, None):
+            for changes in self._subscribers.get(key, ()):
+                changes.event.set()
+
+
+def _node_of(item: KubeObject) -> str | None:
+    return item.name if isinstance(item, Node) else getattr(item, "node_name", None)
+
+
+def _parse(model: type[KubeObject], raw: Json) -> KubeObject | None:
+    try:
+        return model.model_validate(raw)
+    except ValidationError as error:
+        fields = [problem["loc"] for problem in error.errors()]
+        log.warning("ignoring %s %s: cannot read %s", model.__name__, raw["metadata"].get("name"), fields)
+        return None

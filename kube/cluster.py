@@ -1,0 +1,71 @@
+"""A connection to one cluster, with its cache, its policy and its ledger."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from kube.api import Api
+from kube.cache import Cache
+from kube.credentials import Credentials
+from kube.ledger import LedgerStore
+from kube.nodes import NodeStore
+from models import keys
+from models.cluster.base import ConfigMap
+from models.document import InputError
+from models.policy import Policy
+from models.stored import our_configmap, read_policy
+
+log = logging.getLogger(__name__)
+
+
+class Cluster:
+    def __init__(self, api: Api) -> None:
+        self.api = api
+        self.cache = Cache(api)
+        self.snapshot = self.cache.snapshot
+        self.nodes = NodeStore(api, self.cache)
+        self.ledger = LedgerStore(api, self.cache)
+        self._policy = Policy()
+        self._policy_error: str | None = None
+        self._policy_source: ConfigMap | None = None
+
+    @property
+    def policy(self) -> Policy:
+        """The last good policy; before there is one, the defaults, which only observe."""
+        self._reread_policy()
+        return self._policy
+
+    @property
+    def policy_error(self) -> str | None:
+        self._reread_policy()
+        return self._policy_error
+
+    def _reread_policy(self) -> None:
+        source = our_configmap(self.snapshot, keys.POLICY_CONFIGMAP)
+        if source is not self._policy_source:
+            self._policy_source = source
+            try:
+                self._policy, self._policy_error = read_policy(source), None
+            except InputError as error:
+                self._policy_error = str(error)
+                log.error("keeping the last good policy: %s", error)
+
+    @asynccontextmanager
+    async def following(self) -> AsyncIterator[None]:
+        """Keeps the cache current meanwhile."""
+        task = asyncio.create_task(self.cache.follow())
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+
+@asynccontextmanager
+async def connect(command: str, context: str | None = None) -> AsyncIterator[Cluster]:
+    """Yields a cluster whose cache is loaded. `command` names the caller in the audit log."""
+    async with Api(Credentials(context), command) as api:
+        cluster = Cluster(api)
+        await cluster.cache.load()
+        yield cluster

@@ -1,0 +1,55 @@
+"""Finds the cluster and our identity in it, from a kubeconfig or the pod's service account."""
+
+import os
+import ssl
+from pathlib import Path
+
+from kubernetes import client, config
+
+from models.document import InputError
+
+
+class Credentials:
+    def __init__(self, context: str | None = None) -> None:
+        self._context = context
+        self.reload()
+
+    def reload(self) -> None:
+        """Reads everything anew, so that a rotated token file or client certificate is picked up."""
+        settings = client.Configuration()
+        path = os.environ.get("KUBECONFIG") or str(Path("~/.kube/config").expanduser())
+        try:
+            if any(Path(each).is_file() for each in path.split(os.pathsep)):
+                config.load_kube_config(path, self._context, settings, persist_config=False)
+            elif "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
+                config.load_incluster_config(settings)
+            else:
+                raise InputError(f"no cluster: {path} does not exist; set KUBECONFIG")
+            self.tls = _tls(settings)
+        except InputError:
+            raise
+        except Exception as error:
+            # The loader lets YAML, type and key errors through as well as its own.
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"no cluster: cannot use {path}: {cause}") from None
+        self._settings = settings
+        self.server: str = settings.host.rstrip("/")
+        self.server_name: str | None = settings.tls_server_name
+        self.proxy: str | None = settings.proxy
+
+    def authorization(self) -> str | None:
+        """May run an exec plugin, so call it off the event loop."""
+        token: str | None = self._settings.get_api_key_with_prefix("BearerToken", alias="authorization")
+        return token.strip() if token else None
+
+
+def _tls(settings: client.Configuration) -> ssl.SSLContext:
+    tls = ssl.create_default_context(cafile=settings.ssl_ca_cert)
+    # Python 3.13 turned this on; the CAs of older clusters fail it, though kubectl accepts them.
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if not settings.verify_ssl:
+        tls.check_hostname = False
+        tls.verify_mode = ssl.CERT_NONE
+    if settings.cert_file:
+        tls.load_cert_chain(settings.cert_file, settings.key_file)
+    return tls

@@ -1,0 +1,45 @@
+"""Leaves Kubernetes Events."""
+
+import hashlib
+import logging
+from datetime import UTC, datetime
+
+from kube import paths
+from kube.api import Api, KubeError
+from models.cluster.base import KubeObject
+
+log = logging.getLogger(__name__)
+
+
+def digest(*parts: object) -> str:
+    """A stable name fragment, so that a repeated request meets the object of the first."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+async def leave_event(
+    api: Api, about: KubeObject, reason: str, message: str, *, occasion: str, warning: bool = False
+) -> None:
+    """One Event per occasion and message. It is a courtesy: failing to leave it fails nothing."""
+    log.info("%s %s: %s", reason, about.key, message)
+    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    event = {
+        "metadata": {"name": f"gpurefit.{digest(about.uid, occasion, reason, message)}"},
+        "involvedObject": {
+            "apiVersion": "v1",
+            "kind": type(about).__name__,
+            "namespace": about.namespace,
+            "name": about.name,
+            "uid": about.uid,
+        },
+        "type": "Warning" if warning else "Normal",
+        "reason": reason,
+        "message": message[:1000],
+        "source": {"component": "gpurefit"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    try:
+        await api.ensure(paths.collection("", "v1", "events", about.namespace or "default"), event)
+    except KubeError as error:
+        log.warning("could not leave an Event on %s: %s", about.key, error)

@@ -1,0 +1,90 @@
+"""Reads the ledger, and changes it by compare-and-swap."""
+
+import asyncio
+from collections.abc import Callable
+
+from kube import paths
+from kube.api import Api, KubeError
+from kube.cache import Cache
+from models import keys
+from models.cluster.base import ConfigMap
+from models.ledger import Ledger
+from models.stored import LedgerDamaged, our_configmap, read_ledger, write_ledger
+from scheduler.recovery import DELETED, rebuild_ledger
+
+_PATH = f"{paths.OUR_CONFIGMAPS}/{keys.LEDGER_CONFIGMAP}"
+
+
+class LedgerStore:
+    def __init__(self, api: Api, cache: Cache) -> None:
+        self._api, self._cache = api, cache
+        self._parsed: tuple[ConfigMap, Ledger] | None = None
+        # Writers in one process take turns; only other processes cause conflicts.
+        self._writing = asyncio.Lock()
+
+    @property
+    def cached(self) -> Ledger:
+        return self._read(self._cached_configmap)[0]
+
+    @property
+    def intact(self) -> bool:
+        return self._read(self._cached_configmap)[1]
+
+    async def fetch(self) -> Ledger:
+        return self._read(await self._fetch())[0]
+
+    async def change(self, decide: Callable[[Ledger], Ledger]) -> Ledger:
+        """Stores what `decide` makes of the ledger. A conflict repeats the decision, not just the write."""
+        async with self._writing:
+            configmap, confirmed = self._cached_configmap, False
+            while True:
+                before, intact = self._read(configmap)
+                after = decide(before)
+                if after != before or not intact:
+                    try:
+                        await self._swap(configmap, after)
+                        return after
+                    except KubeError as error:
+                        if error.status != 409 and not (error.status == 404 and configmap):
+                            raise
+                elif confirmed:
+                    return after
+                # "Nothing to do" proves nothing when it was judged on a copy that may be behind.
+                configmap, confirmed = await self._fetch(), True
+
+    @property
+    def _cached_configmap(self) -> ConfigMap | None:
+        return our_configmap(self._cache.snapshot, keys.LEDGER_CONFIGMAP)
+
+    def _read(self, configmap: ConfigMap | None) -> tuple[Ledger, bool]:
+        """The ledger, and whether it was read rather than rebuilt."""
+        if configmap is None:
+            return rebuild_ledger(self._cache.snapshot, DELETED if self._parsed else None), False
+        if not self._parsed or self._parsed[0].resource_version != configmap.resource_version:
+            try:
+                self._parsed = configmap, read_ledger(configmap)
+            except LedgerDamaged as damage:
+                return rebuild_ledger(self._cache.snapshot, str(damage)), False
+        return self._parsed[1], True
+
+    async def _fetch(self) -> ConfigMap | None:
+        raw = await self._api.get(_PATH)
+        if raw is None:
+            return None
+        configmap = ConfigMap.model_validate(raw)
+        self._cache.refresh(configmap)
+        return configmap
+
+    async def _swap(self, old: ConfigMap | None, ledger: Ledger) -> None:
+        data = write_ledger(ledger)
+        if old:
+            raw = await self._api.patch(
+                _PATH, {"metadata": {"resourceVersion": old.resource_version}, "data": data}
+            )
+        else:
+            raw = await self._api.create(
+                paths.OUR_CONFIGMAPS, {"metadata": {"name": keys.LEDGER_CONFIGMAP}, "data": data}
+            )
+        stored = ConfigMap.model_validate(raw)
+        self._parsed = stored, ledger
+        self._cache.refresh(stored)

@@ -1,0 +1,23 @@
+"""Paths in the Kubernetes API."""
+
+from urllib.parse import quote
+
+from models.keys import NAMESPACE
+
+OUR_CONFIGMAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
+OUR_PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
+OUR_JOBS = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs"
+ALL_PODS = "/api/v1/pods"
+
+
+def collection(group: str, version: str, plural: str, namespace: str = "") -> str:
+    root = f"/apis/{group}/{version}" if group else f"/api/{version}"
+    return f"{root}/namespaces/{namespace}/{plural}" if namespace else f"{root}/{plural}"
+
+
+def node(name: str) -> str:
+    return f"/api/v1/nodes/{quote(name, safe='')}"
+
+
+def pod(namespace: str, name: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/pods/{name}"

@@ -1,0 +1,33 @@
+"""The answer to `gpurefit status`."""
+
+from datetime import datetime
+
+from models.values import Record
+
+
+class NodeOut(Record):
+    node: str
+    state: str
+    owner: str | None = None
+    since: datetime | None = None
+    reason: str = ""
+
+
+class BudgetUse(Record):
+    max_unavailable: int
+    unavailable: int
+    max_parallel: int
+    claims: int
+
+
+class FleetStatus(Record):
+    mode: str
+    stopped: str | None
+    policy_error: str | None
+    nodes: int
+    budget: BudgetUse
+    drivers: dict[str, int]
+    """Nodes by driver version."""
+    upgrades: list[str]
+    """Those that have not ended."""
+    out_of_service: list[NodeOut]

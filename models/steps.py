@@ -1,0 +1,127 @@
+"""What workflows and their activities say to each other. Names and small summaries only."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from models.history import Outcome
+from models.ledger import Claim, Purpose
+from models.policy import Policy
+from models.upgrade import Command, UpgradeSpec, UpgradeStatus
+from models.values import Duration, Input, Name, NodeName, Record, Text, Version
+
+
+class Limits(Record):
+    """The policy's deadlines, as they stood when the node was claimed."""
+
+    drain: Duration
+    install: Duration
+    reboot: Duration
+    validation: Duration
+    test: Duration | None = None
+
+    @classmethod
+    def of(cls, policy: Policy) -> "Limits":
+        return cls(
+            drain=policy.drain.timeout,
+            install=policy.driver.install_timeout,
+            reboot=policy.reboot.timeout,
+            validation=policy.validation.timeout,
+            test=policy.validation.job_timeout if policy.validation.job else None,
+        )
+
+
+class Ticket(Record):
+    """A workflow's copy of its claim. It proves nothing: every step checks it against the ledger."""
+
+    node: NodeName
+    claim: Claim
+    limits: Limits
+    previous: str | None = None
+    """The driver version when the node was claimed, if that is known."""
+    changed: bool = False
+    """Whether the node came with a change that was never validated."""
+    roll_back: bool = False
+    """Whether a failure after the install is answered by installing `previous`."""
+
+
+class NodeUpgradeSpec(Input):
+    node: NodeName
+    version: Version
+    name: Name | None = None
+    """The upgrade to record it under."""
+    ticket: Ticket | None = None
+    """Set by DriverUpgrade. Without it, the workflow waits for a claim of its own."""
+
+
+class MaintenanceSpec(Input):
+    node: NodeName
+    action: Literal["drain", "reboot", "hold", "release"]
+    reason: Text = Field(default="", max_length=300)
+    """Shown on the node."""
+
+
+class ClaimRequest(Record):
+    node: str
+    token: str
+    purpose: Purpose
+    version: str | None = None
+    upgrade: str | None = None
+
+
+class Step(Record):
+    ticket: Ticket
+    deadline: datetime
+    version: str | None = None
+    """The driver version to install, or to find."""
+    boot_id: str | None = None
+    """The boot that a reboot is to end."""
+    stop_operands: bool = False
+
+
+class Validated(Record):
+    """What the node reported, and during which boot."""
+
+    boot_id: str
+    version: str | None
+
+
+class Release(Record):
+    ticket: Ticket
+    outcome: Outcome
+    reason: str = ""
+    validated: Validated | None = None
+
+
+class NodeStatus(Record):
+    """The answer to a node workflow's `status` query, and its result."""
+
+    node: str = ""
+    step: str = "starting"
+    deadline: datetime | None = None
+    outcome: Outcome | None = None
+    reason: str = ""
+
+
+class Steering(Record):
+    spec: UpgradeSpec
+    attempt: str
+    """Unique to this request."""
+    commands: list[Command] = []
+
+
+class Turn(Record):
+    """What DriverUpgrade already knows; the next turn returns when there is more."""
+
+    spec: UpgradeSpec
+    started: list[str] = []
+    """Tokens of the claims whose workflows it has started."""
+    status: UpgradeStatus | None = None
+
+
+class TurnResult(Record):
+    status: UpgradeStatus
+    start: list[Ticket] = []
+    started: list[str] = []
+    """Those of the turn's tokens that are still needed."""

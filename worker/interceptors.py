@@ -1,0 +1,57 @@
+"""What holds for every activity and every workflow."""
+
+import asyncio
+from typing import Any
+
+from temporalio import activity, worker
+
+from activities.errors import Failed, Refused
+from kube.api import KubeError
+
+HEARTBEAT_SECONDS = 2
+
+
+class Conduct(worker.Interceptor):
+    def intercept_activity(
+        self, next: worker.ActivityInboundInterceptor
+    ) -> worker.ActivityInboundInterceptor:
+        return _Activity(next)
+
+    def workflow_interceptor_class(
+        self, input: worker.WorkflowInterceptorClassInput
+    ) -> type[worker.WorkflowInboundInterceptor]:
+        return _Workflow
+
+
+class _Activity(worker.ActivityInboundInterceptor):
+    async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
+        heartbeat = asyncio.create_task(_keep_beating())
+        try:
+            return await super().execute_activity(input)
+        except KubeError as error:
+            # Only a step with a deadline has a failed state to go to; the others must keep trying.
+            if error.transient or not hasattr(input.args[0], "deadline"):
+                raise
+            raise Failed(f"the API server refused: {error}") from None
+        finally:
+            heartbeat.cancel()
+
+
+async def _keep_beating() -> None:
+    while True:
+        await asyncio.sleep(HEARTBEAT_SECONDS)
+        activity.heartbeat()
+
+
+class _Workflow(worker.WorkflowInboundInterceptor):
+    """Python would raise TypeError at a wrong number of arguments, and that hangs a workflow."""
+
+    async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
+        if len(input.args) != 1:
+            raise Refused(f"expected one JSON object as input, not {len(input.args)}")
+        return await super().execute_workflow(input)
+
+    async def handle_signal(self, input: worker.HandleSignalInput) -> None:
+        # None of our signals takes input, but people send `{}` out of habit.
+        input.args = []
+        await super().handle_signal(input)

@@ -1,0 +1,66 @@
+"""How workflows read their input and call activities."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
+from temporalio.exceptions import TimeoutError as ActivityTimeout
+
+from activities.errors import Abandoned, Failed, Halted, Refused, Withdrawn
+from models import keys
+from models.document import InputError, read_document
+
+Model = TypeVar("Model", bound=BaseModel)
+Argument = TypeVar("Argument")
+Result = TypeVar("Result")
+
+# The longest that a dead worker goes unnoticed.
+HEARTBEAT_TIMEOUT = timedelta(seconds=8)
+_RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=250), maximum_interval=timedelta(seconds=5))
+_ERRORS = {error.__name__: error for error in (Abandoned, Failed, Halted, Refused, Withdrawn)}
+
+
+def read_input(model: type[Model], request: RawValue) -> Model:
+    """Input arrives raw: left to the SDK, a bad one would fail the workflow's task again and again."""
+    try:
+        return read_document(model, request.payload.data)
+    except InputError as error:
+        raise Refused(str(error)) from None
+
+
+async def call(
+    method: Callable[[Any, Argument], Awaitable[Result]],
+    argument: Argument,
+    *,
+    waits: bool = False,
+    give_up_after: timedelta | None = None,
+    summary: str | None = None,
+) -> Result:
+    """Retries until the activity ends in a result or a StepError, which is raised again here."""
+    try:
+        return await workflow.execute_activity_method(
+            method,
+            argument,
+            task_queue=keys.WAIT_QUEUE if waits else keys.TASK_QUEUE,
+            start_to_close_timeout=timedelta(days=365) if waits else timedelta(minutes=5),
+            schedule_to_close_timeout=give_up_after,
+            heartbeat_timeout=HEARTBEAT_TIMEOUT,
+            retry_policy=_RETRY,
+            # Compensation must not overtake an effect that is still under way.
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+            summary=summary,
+        )
+    except ActivityError as error:
+        match error.cause:
+            case CancelledError():
+                raise asyncio.CancelledError from None
+            case ApplicationError(type=str(kind)) as cause if kind in _ERRORS:
+                raise _ERRORS[kind](cause.message) from None
+            case ActivityTimeout():
+                raise Abandoned(f"{error.activity_type} found no working worker in time") from None
+        raise Abandoned(f"{error.activity_type} kept failing: {error.cause}") from None

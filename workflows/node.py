@@ -1,0 +1,149 @@
+"""The steps that the node workflows share."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError
+
+from activities.claim import ClaimActivities
+from activities.cordon import CordonActivities
+from activities.drain import DrainActivities
+from activities.errors import Failed, Halted, StepError, Withdrawn
+from activities.install import InstallActivities
+from activities.reboot import RebootActivities
+from activities.release import ReleaseActivities
+from activities.validate import ValidateActivities
+from models.history import Outcome
+from models.ledger import Purpose
+from models.steps import ClaimRequest, NodeStatus, Release, Step, Ticket, Validated
+from workflows.calling import Argument, Result, call
+
+# A step judges its own deadline. This is for the step that cannot, having no worker or no cluster.
+_OUTAGE_ALLOWANCE = timedelta(hours=1)
+
+
+class NodeWorkflow:
+    ticket: Ticket
+
+    def __init__(self) -> None:
+        self.progress = NodeStatus()
+        self.validated: Validated | None = None
+        self._boot_id: str | None = None
+
+    @workflow.query
+    def status(self) -> NodeStatus:
+        return self.progress
+
+    async def claim(
+        self, node: str, purpose: Purpose, version: str | None = None, upgrade: str | None = None
+    ) -> Ticket:
+        self.progress.node, self.progress.step = node, "claim"
+        token = workflow.uuid4().hex[:16]
+        request = ClaimRequest(node=node, token=token, purpose=purpose, version=version, upgrade=upgrade)
+        return await call(ClaimActivities.claim, request, waits=True, summary=f"wait for a claim on {node}")
+
+    @asynccontextmanager
+    async def holding(self, ticket: Ticket) -> AsyncIterator[None]:
+        """Ends the claim on exit: the node returns, or is quarantined if it is changed and unproven."""
+        self.ticket, self.progress.node = ticket, ticket.node
+        cancelled = False
+        try:
+            yield
+        except Withdrawn as error:
+            self.conclude(Outcome.SKIPPED, error.message)
+        except StepError as error:
+            self.conclude(Outcome.GIVEN_BACK, error.message)
+        except asyncio.CancelledError:
+            cancelled = True
+            self.conclude(Outcome.GIVEN_BACK, f"{workflow.info().workflow_id} was cancelled")
+        await self._release()
+        if cancelled:
+            raise asyncio.CancelledError
+
+    def conclude(self, outcome: Outcome, reason: str = "") -> None:
+        self.progress.outcome, self.progress.reason = outcome, reason
+
+    def result(self) -> NodeStatus:
+        """A node that failed fails its workflow, so that Temporal's lists show it."""
+        outcome = self.progress.outcome
+        if outcome and outcome.failed:
+            message = f"{self.progress.node} {outcome}: {self.progress.reason}"
+            raise ApplicationError(message, type=outcome, non_retryable=True)
+        return self.progress
+
+    async def cordon(self) -> None:
+        await self._act("cordon", CordonActivities.cordon, self.ticket)
+
+    async def drain(self, *, stop_operands: bool = True) -> None:
+        early = (self.ticket.claim.evict_after or workflow.now()) - workflow.now()
+        limit = self.ticket.limits.drain + max(early, timedelta())
+        self._boot_id = await self.step("drain", DrainActivities.drain, limit, stop_operands=stop_operands)
+
+    async def install_driver(self, version: str) -> None:
+        self.validated = None
+        limit = self.ticket.limits.install
+        self._boot_id = await self.step("install", InstallActivities.install, limit, version=version)
+
+    async def sync_and_reboot(self) -> None:
+        """Ends the boot that the step before recorded, so a repeat finds nothing to do."""
+        self.validated = None
+        await self.step("reboot", RebootActivities.reboot, self.ticket.limits.reboot, boot_id=self._boot_id)
+
+    async def validate(self, version: str | None = None) -> None:
+        limits = self.ticket.limits
+        validated = await self.step(
+            "validate", ValidateActivities.validate, limits.validation, version=version
+        )
+        if limits.test:
+            await self.step("test", ValidateActivities.run_test_job, limits.test)
+        self.validated = validated
+
+    async def step(
+        self, name: str, method: Callable[[Any, Step], Awaitable[Result]], limit: timedelta, **details: Any
+    ) -> Result:
+        """Runs a step under a deadline. Time spent stopped does not count: the step starts afresh."""
+        while True:
+            self.progress.step, self.progress.deadline = name, workflow.now() + limit
+            step = Step(ticket=self.ticket, deadline=self.progress.deadline, **details)
+            patience = limit + self.ticket.limits.drain + _OUTAGE_ALLOWANCE
+            try:
+                summary = f"{name} {self.ticket.node}"
+                return await call(method, step, waits=True, give_up_after=patience, summary=summary)
+            except Halted:
+                await self._await_go()
+            except Failed as failure:
+                raise Failed(f"{name}: {failure.message}") from None
+
+    async def _act(
+        self, name: str, method: Callable[[Any, Argument], Awaitable[Result]], argument: Argument
+    ) -> Result:
+        while True:
+            self.progress.step, self.progress.deadline = name, None
+            try:
+                return await call(method, argument, summary=f"{name} {self.ticket.node}")
+            except Halted:
+                await self._await_go()
+
+    async def _await_go(self) -> None:
+        self.progress.step, self.progress.deadline = "stopped", None
+        await call(ClaimActivities.await_go, self.ticket, waits=True, summary="wait for `gpurefit go`")
+
+    async def _release(self) -> None:
+        assert self.progress.outcome
+        request = Release(
+            ticket=self.ticket,
+            outcome=self.progress.outcome,
+            reason=self.progress.reason,
+            validated=self.validated,
+        )
+        release = asyncio.ensure_future(self._act("release", ReleaseActivities.release, request))
+        try:
+            await asyncio.shield(release)
+        except asyncio.CancelledError:
+            # Too late to cancel: all that is left is to let go of the node.
+            await release
+        self.progress = release.result().model_copy(update={"step": "done"})

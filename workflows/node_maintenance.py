@@ -1,0 +1,45 @@
+"""A person's drain, reboot, hold or release of one node, inside the same budget."""
+
+from temporalio import workflow
+from temporalio.common import RawValue
+
+from activities.hold import HoldActivities
+from models.history import Outcome
+from models.steps import MaintenanceSpec, NodeStatus
+from workflows.calling import call, read_input
+from workflows.node import NodeWorkflow
+
+
+@workflow.defn
+class NodeMaintenance(NodeWorkflow):
+    @workflow.run
+    async def run(self, request: RawValue) -> NodeStatus:
+        spec = read_input(MaintenanceSpec, request)
+        spec = spec.model_copy(update={"reason": spec.reason or f"{spec.action} requested by a person"})
+
+        if spec.action == "hold" and not await call(HoldActivities.mark_hold, spec):
+            return self.settled(spec, Outcome.HELD, "it stays cordoned when its present owner is done")
+        if spec.action == "release" and not await call(HoldActivities.unmark_hold, spec):
+            return self.settled(spec, Outcome.RELEASED, "it is neither held nor quarantined now")
+
+        async with self.holding(await self.claim(spec.node, "maintenance")):
+            await self.cordon()
+            match spec.action:
+                case "hold":
+                    self.conclude(Outcome.HELD, spec.reason)
+                case "drain":
+                    await self.drain(stop_operands=False)
+                    self.conclude(Outcome.HELD, spec.reason)
+                case "reboot":
+                    await self.drain()
+                    await self.sync_and_reboot()
+                    await self.validate()
+                    self.conclude(Outcome.REBOOTED, spec.reason)
+                case "release":
+                    await self.validate()
+                    self.conclude(Outcome.RELEASED, spec.reason)
+        return self.result()
+
+    def settled(self, spec: MaintenanceSpec, outcome: Outcome, reason: str) -> NodeStatus:
+        self.progress = NodeStatus(node=spec.node, step="done", outcome=outcome, reason=reason)
+        return self.progress
