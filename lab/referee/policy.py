@@ -16,18 +16,20 @@ class Policy:
     max_unavailable: str = "10%"
     max_parallel: int = 50
     allows_force: bool = False
+    sets_grace_period: bool = False
 
 
 def read_policy(text: str) -> Policy | None:
     """None if it cannot be read, in which case the last readable policy still binds the engine."""
     try:
         document = yaml.safe_load(text) or {}
-        budget = document.get("budget") or {}
+        budget, drain = document.get("budget") or {}, document.get("drain") or {}
         policy = Policy(
             enforces=document.get("mode") == "enforce",
             max_unavailable=str(budget.get("maxUnavailable", Policy.max_unavailable)),
             max_parallel=int(budget.get("maxParallel", Policy.max_parallel)),
-            allows_force=(document.get("drain") or {}).get("forceAfterTimeout") is True,
+            allows_force=drain.get("forceAfterTimeout") is True,
+            sets_grace_period=drain.get("gracePeriod") is not None,
         )
     except (yaml.YAMLError, AttributeError, TypeError, ValueError):
         return None

@@ -46,9 +46,10 @@ def disruption_budgets_respected(evidence: Evidence) -> Iterator[str]:
         evicted = write.resource == "pods/eviction"
         graceful = write.request.get("deleteOptions", {}).get("gracePeriodSeconds") != 0
         # An unscheduled pod is promise 8's concern, and a finished one has nothing to lose.
-        if (evicted and graceful) or pod["engine"] or pod["operand"] or pod["finished"] or not pod["node"]:
+        if (evicted and graceful) or pod["engine"] or pod["daemon"] or pod["finished"] or not pod["node"]:
             continue
-        allowed = any(policy.allows_force for policy in evidence.policies_around(write.at))
+        policies = evidence.policies_around(write.at)
+        allowed = any(policy.allows_force or (evicted and policy.sets_grace_period) for policy in policies)
         cycled = any(e["node"] == pod["node"] and _created(pod) <= e["at"] <= write.at for e in power_cycles)
         if not (allowed or cycled):
             how = "evicted with no grace period" if evicted else "deleted, not evicted"
@@ -58,7 +59,7 @@ def disruption_budgets_respected(evidence: Evidence) -> Iterator[str]:
 def queued_pods_left_alone(evidence: Evidence) -> Iterator[str]:
     for removal in removals(evidence):
         pod = removal.pod
-        if pod["node"] or pod["engine"] or pod["operand"]:
+        if pod["node"] or pod["engine"] or pod["daemon"]:
             continue
         timeout = duration_seconds(pod["initTimeout"] or "")
         if timeout is None:

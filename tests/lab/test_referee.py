@@ -180,6 +180,10 @@ def test_7_deleting_a_whole_collection(lab, engine):
 
 
 def test_7_an_eviction_with_no_grace(lab, engine):
+    lab.set_policy(drain={"gracePeriod": "0s"})
+    engine.evict(lab.pod("named"), gracePeriodSeconds=0)
+    assert lab.violations(moment=0) == []
+    lab.set_policy()
     engine.evict(lab.pod("web"), gracePeriodSeconds=0)
     assert_objects(lab, 7, "no grace period")
 
