@@ -15,7 +15,7 @@ class JobHit(Record):
     kind: str
     """The gang system, or the controller's kind."""
     owner: str
-    """Whom to tell: a user or team label, else the queue, else the namespace."""
+    """Whom to tell: by `scheduling.ownerLabels`, else the namespace."""
     effect: Literal["stops", "shrinks"]
     """`shrinks` where the rest of it keeps running."""
     nodes: list[str]
@@ -31,7 +31,8 @@ class Wave(Record):
     start: datetime
     duration: Duration
     canary: bool = False
-    jobs: list[JobHit] = []
+    jobs: list[str] = []
+    """Each is the `job` of an entry in the plan's `jobs`."""
 
 
 class Plan(Record):

@@ -49,6 +49,7 @@ class Budget:
         self, snapshot: Snapshot, policy: Policy, ledger: Ledger, spec: UpgradeSpec | None = None
     ) -> None:
         nodes = fleet(snapshot, policy)
+        self.fleet_size = len(nodes)
         self.limit = share_of(policy.budget.max_unavailable, len(nodes))
         self._max_parallel = policy.budget.max_parallel
         self._claimed = set(ledger.claims)
@@ -93,9 +94,7 @@ class Budget:
         for cap in self._caps_over(in_service):
             # A node outside the fleet is not ours to take, and at least gets no free pass.
             wanted = len(in_service if cap is self._overall[0] else in_service & cap.nodes)
-            if (cap, wanted) not in self._verdicts:
-                self._verdicts[cap, wanted] = self._over(cap, wanted)
-            if verdict := self._verdicts[cap, wanted]:
+            if verdict := self._verdict(cap, wanted):
                 return verdict
         if unclaimed and len(self._claimed) + len(unclaimed) > self._places(purpose):
             return self._crowded(purpose, len(unclaimed))
@@ -119,6 +118,13 @@ class Budget:
         """How many more nodes in service may be claimed, before pools and levels have their say."""
         left = [cap.limit - len(self.unavailable & cap.nodes) for cap in self._overall]
         return max(min(*left, self._places(purpose) - len(self._claimed)), 0)
+
+    def exhausted(self, purpose: Purpose) -> str | None:
+        """Why not one more node in service may be claimed, if so."""
+        for cap in self._overall:
+            if verdict := self._verdict(cap, 1):
+                return verdict
+        return self._crowded(purpose, 1) if len(self._claimed) >= self._places(purpose) else None
 
     def after_returning(self, nodes: Collection[str]) -> Self:
         """A copy in which these nodes are back in service."""
@@ -154,6 +160,11 @@ class Budget:
 
     def _places(self, purpose: Purpose) -> int:
         return self._max_parallel if purpose == "repair" else max(self._max_parallel - 1, 1)
+
+    def _verdict(self, cap: _Cap, wanted: int) -> str | None:
+        if (cap, wanted) not in self._verdicts:
+            self._verdicts[cap, wanted] = self._over(cap, wanted)
+        return self._verdicts[cap, wanted]
 
     def _over(self, cap: _Cap, wanted: int) -> str | None:
         out = self.unavailable & cap.nodes

@@ -23,7 +23,7 @@ DeviceId = tuple[str, str, str]
 _SLICES_BY_NODE: Index[ResourceSlice, ResourceSlice] = Index(
     ResourceSlice, lambda each: each.node_name or None, itself
 )
-_IMPLICIT_CLASS = "deviceclass.resource.kubernetes.io/"
+IMPLICIT_CLASS = "deviceclass.resource.kubernetes.io/"
 _VENDOR_FLAGS: dict[str, Vendor] = {
     "nvidia.com/gpu.present": "nvidia",
     "feature.node.kubernetes.io/pci-10de.present": "nvidia",
@@ -166,7 +166,7 @@ def is_gpu_resource(snapshot: Snapshot, policy: Policy, name: str) -> bool:
     """By the policy's patterns, or because a GPU DeviceClass serves requests of that name."""
     if named_like(name, policy.scheduling.gpu_resources):
         return True
-    served_by = name.removeprefix(_IMPLICIT_CLASS)
+    served_by = name.removeprefix(IMPLICIT_CLASS)
     if served_by == name:
         classes = [each for each in snapshot.all(DeviceClass).values() if each.extended_resource == name]
         if not classes:
@@ -174,7 +174,12 @@ def is_gpu_resource(snapshot: Snapshot, policy: Policy, name: str) -> bool:
         served_by = min(
             classes, key=lambda each: (-each.created_at.timestamp() if each.created_at else 0, each.name)
         ).name
-    return "gpu" in served_by or served_by.startswith("mig.")
+    return is_gpu_class(served_by)
+
+
+def is_gpu_class(name: str) -> bool:
+    """As KAI judges a DeviceClass: by its name."""
+    return "gpu" in name or name.startswith("mig.")
 
 
 @lru_cache(maxsize=256)

@@ -78,6 +78,14 @@ class SchedulingPolicy(Input):
     """How long an upgrade leaves GPU work running on a node after cordoning it."""
     longest_protection: Timeout = parse_duration("7d")
     """A node whose work is protected for longer than this is blocked rather than waiting."""
+    owner_labels: list[LabelKey] = [
+        "owner",
+        "user",
+        "team",
+        "kai.scheduler/queue",
+        "kueue.x-k8s.io/queue-name",
+    ]
+    """Pod labels or annotations that name a job's owner in plans. The first one present counts."""
     gpu_resources: list[str] = [
         "nvidia.com/gpu",
         "nvidia.com/gpu.shared",

@@ -1,0 +1,1 @@
+"""Measurements, each beside its baselines. Run one as `python -m benchmarks.NAME`."""

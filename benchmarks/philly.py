@@ -1,0 +1,110 @@
+"""Replays Microsoft's Philly trace (Jeon et al., USENIX ATC 2019) through an upgrade.
+
+The file is a CSV with the columns `timestamp`, `duration` (seconds) and `num_gpus`.
+"""
+
+import argparse
+import csv
+import math
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
+
+from benchmarks.philly_cluster import GPUS_PER_NODE, NODE_DURATION, Cluster, Job, Outcome
+from benchmarks.philly_policies import CordonAndWait, EvictInOrder, Gpurefit
+from models.policy import Policy
+from models.values import roughly, share_of
+
+DATES = (date(2017, 10, 16), date(2017, 10, 30), date(2017, 11, 13))
+DEADLINE = timedelta(days=7)
+BUDGET = "10%"
+FILL = 0.8
+
+
+def read_jobs(path: Path) -> list[Job]:
+    with path.open(newline="") as file:
+        return [
+            Job(
+                f"job-{number}",
+                datetime.fromisoformat(row["timestamp"]).replace(tzinfo=UTC),
+                timedelta(seconds=float(row["duration"])),
+                int(float(row["num_gpus"])),
+            )
+            for number, row in enumerate(csv.DictReader(file))
+            if float(row["num_gpus"]) >= 1 and float(row["duration"]) > 0
+        ]
+
+
+def running_at(jobs: Sequence[Job], start: datetime) -> list[Job]:
+    return [job for job in jobs if job.submitted <= start < job.submitted + job.duration]
+
+
+def compare(jobs: Sequence[Job], start: datetime, size: int) -> dict[str, Outcome]:
+    budget = share_of(BUDGET, size)
+    jobs = [
+        job for job in jobs if job.submitted + job.duration > start and job.submitted < start + 2 * DEADLINE
+    ]
+
+    def ours(early_cordons: str = "0") -> Gpurefit:
+        policy = {
+            "budget": {"maxUnavailable": BUDGET, "maxEarlyCordons": early_cordons},
+            # The trace has jobs that are larger than the budget.
+            "scheduling": {"splitGangs": True},
+            "upgrade": {"nodeDuration": NODE_DURATION},
+        }
+        return Gpurefit(Policy.model_validate(policy), DEADLINE)
+
+    def cluster(*, steer: bool) -> Cluster:
+        return Cluster(size, jobs, start, steer=steer)
+
+    return {
+        "evict in name order": cluster(steer=False).replay(EvictInOrder(budget)),
+        "evict in name order, steering": cluster(steer=True).replay(EvictInOrder(budget)),
+        "cordon in name order and wait": cluster(steer=False).replay(CordonAndWait(budget, DEADLINE)),
+        "gpurefit, no steering": cluster(steer=False).replay(ours()),
+        "gpurefit, no steering, 5% cordoned early": cluster(steer=False).replay(ours("5%")),
+        "gpurefit": cluster(steer=True).replay(ours()),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("path", type=Path)
+    parser.add_argument(
+        "--date", type=date.fromisoformat, nargs="+", action="extend", help="when upgrades start"
+    )
+    arguments = parser.parse_args()
+    try:
+        jobs = read_jobs(arguments.path)
+    except (OSError, KeyError, ValueError) as error:
+        parser.error(f"cannot read {arguments.path}: {error}")
+
+    floors: list[int] = []
+    outcomes: dict[str, list[Outcome]] = {}
+    for day in arguments.date or DATES:
+        start = datetime.combine(day, time(), UTC)
+        running = running_at(jobs, start)
+        if not running:
+            parser.error(f"no job of the trace is running on {day}")
+        size = math.ceil(sum(job.gpus for job in running) / FILL / GPUS_PER_NODE)
+        print(f"{day}: {size} nodes, {len(running)} jobs running", flush=True)
+        floors.append(sum(job.submitted + job.duration > start + DEADLINE for job in running))
+        for name, outcome in compare(jobs, start, size).items():
+            outcomes.setdefault(name, []).append(outcome)
+
+    print("\n| Policy | Job interruptions | Sum | GPU-hours idle while cordoned | Longest upgrade |")
+    print("|---|---|---|---|---|")
+    for name, results in outcomes.items():
+        counts = [each.interruptions for each in results]
+        idle, took = sum(each.idle_gpu_hours for each in results), max(each.took for each in results)
+        late = " (late)" if took > DEADLINE else ""
+        print(
+            f"| {name} | {', '.join(map(str, counts))} | {sum(counts)} | {idle:,.0f} | {roughly(took)}{late} |"
+        )
+    print(
+        f"| floor: running jobs that outlast the deadline | {', '.join(map(str, floors))} | {sum(floors)} | | |"
+    )
+
+
+if __name__ == "__main__":
+    main()

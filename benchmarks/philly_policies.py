@@ -1,0 +1,125 @@
+"""The ways to order an upgrade that the replays compare."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from benchmarks.philly_cluster import GPUS_PER_NODE, NODE_DURATION, Cluster, Run
+from models import keys
+from models.cluster.base import Condition, Owner
+from models.cluster.node import Node, Taint
+from models.cluster.pod import Container, Pod
+from models.ledger import Claim, Ledger
+from models.policy import Policy
+from models.snapshot import Snapshot
+from models.upgrade import UpgradeRecord, UpgradeSpec
+from scheduler.drain import next_drain_step
+from scheduler.order import choose
+
+
+@dataclass
+class EvictInOrder:
+    """Takes nodes by name as places free, and evicts what is there."""
+
+    budget: int
+
+    def act(self, cluster: Cluster) -> None:
+        for node in sorted(cluster.pending)[: self.budget - len(cluster.upgrading)]:
+            cluster.cordon(node)
+            cluster.upgrade(node)
+
+
+@dataclass
+class CordonAndWait:
+    """Cordons nodes by name and waits for them to empty, until only evicting can meet the deadline."""
+
+    budget: int
+    deadline: timedelta
+
+    def act(self, cluster: Cluster) -> datetime | None:
+        waves = -(-len(cluster.pending | cluster.cordoned) // self.budget) + 1
+        evict_at = cluster.start + self.deadline - waves * NODE_DURATION
+        for node in sorted(cluster.pending)[: self.budget - len(cluster.upgrading | cluster.cordoned)]:
+            cluster.cordon(node)
+        for node in sorted(cluster.cordoned):
+            if cluster.is_idle(node) or cluster.now >= evict_at:
+                cluster.upgrade(node)
+        return evict_at if cluster.now < evict_at else None
+
+
+class Gpurefit:
+    """Shows the cluster to the scheduler library as Kubernetes objects, and obeys it as the engine does."""
+
+    def __init__(self, policy: Policy, deadline: timedelta | None) -> None:
+        self._policy = policy
+        self._spec = UpgradeSpec(name="replay", version="2", deadline=deadline)
+        self._snapshot = Snapshot()
+        self._claims: dict[str, Claim] = {}
+        self._shown_nodes: dict[str, tuple[bool, bool]] = {}
+        self._shown_runs: dict[str, Run] = {}
+
+    def act(self, cluster: Cluster) -> datetime | None:
+        out = cluster.cordoned | cluster.upgrading
+        self._claims = {node: claim for node, claim in self._claims.items() if node in out}
+        self._show(cluster)
+        record = UpgradeRecord(spec=self._spec, started_at=cluster.start)
+        ledger = Ledger(claims=self._claims)
+        choice = choose(self._snapshot, self._policy, ledger, record, cluster.pending, cluster.now)
+        cluster.fenced = choice.fence
+        for start in choice.start:
+            for node in start.nodes:
+                cluster.cordon(node)
+                self._claims[node] = Claim(
+                    uid=node,
+                    token=node,
+                    owner=node,
+                    purpose="upgrade",
+                    since=cluster.now,
+                    evict_after=start.evict_after,
+                )
+        wake_at = [choice.wake_at]
+        for node in sorted(cluster.cordoned):
+            evict_after = self._claims[node].evict_after
+            step = next_drain_step(self._snapshot, self._policy, node, cluster.now, evict_after=evict_after)
+            wake_at.append(step.wake_at)
+            if step.evict or not step.remaining:
+                cluster.upgrade(node)
+        return min(filter(None, wake_at), default=None)
+
+    def _show(self, cluster: Cluster) -> None:
+        for name in cluster.free:
+            state = name in self._claims, name in cluster.fenced
+            if self._shown_nodes.get(name) != state:
+                self._shown_nodes[name] = state
+                self._snapshot.put(_node(name, cordoned=state[0], fenced=state[1]))
+        for job, run in self._shown_runs.items():
+            if cluster.runs.get(job) is not run:
+                for node in run.gpus_on:
+                    self._snapshot.remove(Pod, f"jobs/{job}-{node}")
+        for job, run in cluster.runs.items():
+            if self._shown_runs.get(job) is not run:
+                for node in run.gpus_on:
+                    self._snapshot.put(_pod(run, node))
+        self._shown_runs = dict(cluster.runs)
+
+
+def _node(name: str, *, cordoned: bool, fenced: bool) -> Node:
+    return Node(
+        name=name,
+        unschedulable=cordoned,
+        taints=(Taint(key=keys.OUTDATED_TAINT, effect="NoSchedule"),) if fenced else (),
+        allocatable={"nvidia.com/gpu": str(GPUS_PER_NODE)},
+        conditions=(Condition(type="Ready", status="True"),),
+    )
+
+
+def _pod(run: Run, node: str) -> Pod:
+    return Pod(
+        name=f"{run.job}-{node}",
+        namespace="jobs",
+        labels={"scheduling.x-k8s.io/pod-group": run.job},
+        owners=(Owner(kind="Job", name=run.job, controller=True),),
+        node_name=node,
+        containers=(Container(requests={"nvidia.com/gpu": str(run.gpus_on[node])}),),
+        phase="Running",
+        started_at=run.started,
+    )

@@ -1,0 +1,110 @@
+"""Times `plan_upgrade` and `choose` on synthetic fleets with ten pods to a node."""
+
+import argparse
+import gc
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from functools import partial
+
+from models.cluster.base import KubeObject
+from models.ledger import Claim, Ledger
+from models.policy import Policy
+from models.snapshot import Snapshot
+from models.upgrade import UpgradeRecord, UpgradeSpec
+from scheduler.order import choose
+from scheduler.plan import plan_upgrade
+from tests import builders
+from tests.builders import NOW, Json
+
+PODS_PER_NODE = 10
+POLICY = Policy(mode="enforce")
+SPEC = UpgradeSpec(name="benchmark", version="580.65.06")
+_DAEMON_SETS = ("kube-proxy", "cilium", "nvidia-device-plugin", "dcgm-exporter")
+_SMALL = {"cpu": "500m", "memory": "1Gi"}
+
+
+def synthetic_fleet(size: int, seed: int = 0) -> Iterator[Json]:
+    """In runs of 16 nodes: KAI gangs, small Jobs, or idle GPUs. The other pods are services under budgets."""
+    chance = random.Random(seed)
+    services = size // 10
+    for service in range(services):
+        yield builders.disruption_budget(
+            f"web-{service}", {"app": f"web-{service}"}, allowed=6, pods=40, maxUnavailable=6
+        )
+    for first in range(0, size, 16):
+        use = ("gang", "jobs", "gang", "jobs", "idle")[first // 16 % 5]
+        names = [f"gpu-{index:04}" for index in range(first, min(first + 16, size))]
+        if use == "gang":
+            yield builders.kai_pod_group(f"gang-{first}", minMember=len(names), queue="research")
+        for name in names:
+            yield builders.node(name, labels={"example.com/rack": f"rack-{first // 16}"})
+            pods = [
+                builders.pod(f"{each}-{name}", name, owner=f"DaemonSet/{each}", limits=_SMALL)
+                for each in _DAEMON_SETS
+            ]
+            started = NOW - timedelta(minutes=chance.randrange(10_000))
+            work = partial(builders.pod, on=name, started=started, limits={"cpu": "8", "memory": "64Gi"})
+            if use == "gang":
+                pods.append(work(f"gang-{name}", gpus=8, annotations={"pod-group-name": f"gang-{first}"}))
+            elif use == "jobs":
+                pods += [work(f"job-{index}-{name}", gpus=chance.choice((1, 2))) for index in range(4)]
+            while len(pods) < PODS_PER_NODE:
+                app = f"web-{chance.randrange(services)}"
+                labels = {"app": app, "pod-template-hash": "5d4f"}
+                owner = f"ReplicaSet/{app}-5d4f"
+                pods.append(
+                    builders.pod(f"{app}-{len(pods)}-{name}", name, owner=owner, labels=labels, limits=_SMALL)
+                )
+            yield from pods
+
+
+def seconds(action: Callable[[], object]) -> float:
+    began = time.process_time()
+    action()
+    return time.process_time() - began
+
+
+def measure(size: int, repeats: int) -> dict[str, float]:
+    raw = list(synthetic_fleet(size))
+    objects: list[KubeObject] = []
+    timings = {"parse (baseline)": seconds(lambda: objects.extend(map(builders.parse, raw)))}
+    del raw
+    plans = []
+    for _ in range(repeats):
+        # A new snapshot remembers nothing.
+        snapshot = Snapshot(objects)
+        gc.collect()
+        plans.append(seconds(partial(plan_upgrade, snapshot, POLICY, Ledger(), SPEC, NOW)))
+    timings["plan"] = statistics.median(plans)
+
+    record = UpgradeRecord(spec=SPEC, started_at=NOW)
+    names = sorted(snapshot.nodes)
+    places = min(size // 10, POLICY.budget.max_parallel - 1)
+    claim = Claim(uid="", token="", owner="", purpose="upgrade", since=NOW)
+    for case, taken in (("choose, budget full", places), ("choose, one place and an idle node", places - 1)):
+        ledger = Ledger(claims=dict.fromkeys(names[:taken], claim))
+        again = partial(choose, snapshot, POLICY, ledger, record, names[taken:], NOW)
+        timings[case] = statistics.median(seconds(again) for _ in range(5 * repeats))
+    return timings
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=5000, help="the larger fleet; the smaller is a tenth")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    sizes = arguments.nodes // 10, arguments.nodes
+    small, large = (measure(size, arguments.repeats) for size in sizes)
+    print(f"Synthetic, {PODS_PER_NODE} pods to a node. CPU time, median of the repeats.\n")
+    print(f"| | {sizes[0]:,} nodes | {sizes[1]:,} nodes | Ratio |\n|---|---|---|---|")
+    for case in small:
+        print(
+            f"| {case} | {small[case] * 1000:,.1f} ms | {large[case] * 1000:,.1f} ms | {large[case] / small[case]:.1f} |"
+        )
+
+
+if __name__ == "__main__":
+    main()

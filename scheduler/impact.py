@@ -1,0 +1,79 @@
+"""The jobs that taking some nodes would hit, their owners, and the work at risk."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from models.cluster.pod import Pod
+from models.plan import JobHit
+from models.policy import Policy
+from models.snapshot import Snapshot
+from models.values import format_duration
+from scheduler.gangs import Gang, kai
+from scheduler.protection import is_preemptible, kai_group, preemption_delay_end
+from scheduler.units import Unit
+from scheduler.wording import stamp
+from scheduler.work import Victim
+
+
+def jobs_hit(snapshot: Snapshot, policy: Policy, units: Iterable[Unit], now: datetime) -> list[JobHit]:
+    """Each job once, the costliest first."""
+    victims_of: dict[tuple[str, str], dict[str, Victim]] = {}
+    stopped: set[Gang] = set()
+    for unit in units:
+        stopped.update(unit.stopped)
+        for victim in unit.victims:
+            victims_of.setdefault(victim.job, {})[victim.pod.name] = victim
+    hits = []
+    for (kind, job), by_name in victims_of.items():
+        victims = list(by_name.values())
+        pod, gang = victims[0].pod, victims[0].gang
+        gpus = gpu_seconds = 0.0
+        for victim in victims:
+            if victim.use:
+                started = victim.pod.started_at or now
+                gpus += victim.use.gpus
+                gpu_seconds += victim.use.gpus * max((now - started).total_seconds(), 0)
+        stops = gang in stopped if gang else kind not in ("Deployment", "ReplicaSet", "StatefulSet")
+        nodes = {victim.pod.node_name for victim in victims}
+        notes = _gang_notes(snapshot, policy, gang, now, stops=stops) if gang else []
+        if "" in nodes:
+            notes.append("has a pod that is not yet bound and can run only on a node being taken")
+        hits.append(
+            JobHit(
+                job=job,
+                kind=kind,
+                owner=_owner(policy, pod),
+                effect="stops" if stops else "shrinks",
+                nodes=sorted(nodes - {""}),
+                pods=len(victims),
+                gpus=round(gpus, 2),
+                gpu_hours=round(gpu_seconds / 3600, 2),
+                notes=notes,
+            )
+        )
+    return sorted(hits, key=lambda hit: (-hit.gpu_hours, -hit.gpus, hit.job, hit.kind))
+
+
+def _owner(policy: Policy, pod: Pod) -> str:
+    for key in policy.scheduling.owner_labels:
+        if owner := pod.labels.get(key) or pod.annotations.get(key):
+            return owner[:100]
+    return pod.namespace
+
+
+def _gang_notes(snapshot: Snapshot, policy: Policy, gang: Gang, now: datetime, *, stops: bool) -> list[str]:
+    notes = [] if is_preemptible(snapshot, gang) else ["non-preemptible"]
+    group = kai_group(snapshot, gang)
+    if group is None:
+        return notes
+    if stops and len(gang.nodes) > 1:
+        grace = kai.stale_grace(group, policy.scheduling.stale_gang_grace)
+        if grace is None:
+            notes.append("below its minimum, KAI leaves its other pods holding their GPUs")
+        else:
+            notes.append(
+                f"{format_duration(grace)} after it falls below its minimum, KAI evicts its other pods"
+            )
+    if (delay_end := preemption_delay_end(group)) and delay_end > now:
+        notes.append(f"cannot preempt others until {stamp(delay_end)}, so it restarts only on free capacity")
+    return notes

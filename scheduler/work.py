@@ -1,0 +1,101 @@
+"""What runs on one node, and what a drain would make of it. Nothing here depends on the time."""
+
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from models.cluster.pod import Pod
+from models.policy import Policy
+from models.snapshot import Index, Snapshot, itself
+from scheduler.blocker import Blocker
+from scheduler.checkpoint import notice_of
+from scheduler.disruption_budgets import budget_blocker, budgets_guarding
+from scheduler.gangs import Gang, gang_of
+from scheduler.gpus import GpuUse, gpu_use
+from scheduler.memo import remembered
+from scheduler.protection import pod_protection
+from scheduler.roles import Role, role_of, rule_blocker
+from scheduler.topology import HOSTNAME
+
+
+@dataclass(slots=True)
+class Victim:
+    """A pod that a drain would evict."""
+
+    pod: Pod
+    use: GpuUse | None
+    gang: Gang | None
+
+    @property
+    def gpus(self) -> float:
+        return self.use.gpus if self.use else 0
+
+    @property
+    def is_work(self) -> bool:
+        """Whether an upgrade with a deadline waits for it."""
+        return self.use is not None or self.gang is not None
+
+    @property
+    def job(self) -> tuple[str, str]:
+        """The kind and `namespace/name` of what it is a part of."""
+        if self.gang:
+            return self.gang.system, self.gang.key
+        owner = self.pod.controller
+        if owner is None:
+            return "Pod", self.pod.key
+        revision = self.pod.labels.get("pod-template-hash")
+        if revision and owner.kind == "ReplicaSet":
+            return "Deployment", f"{self.pod.namespace}/{owner.name.removesuffix(f'-{revision}')}"
+        return owner.kind, f"{self.pod.namespace}/{owner.name}"
+
+
+@dataclass(slots=True)
+class NodeWork:
+    victims: list[Victim] = field(default_factory=list)
+    pinned: list[Victim] = field(default_factory=list)
+    """Not yet bound, but able to run only here: a cordon strands them."""
+    spanning: list[Gang] = field(default_factory=list)
+    """Its gangs that have members on other nodes too."""
+    blockers: list[Blocker] = field(default_factory=list)
+    """Those of single pods. Some may have expired."""
+    guarded: dict[str, list[Pod]] = field(default_factory=dict)
+    """The victims that each PodDisruptionBudget guards."""
+    notice: timedelta = timedelta()
+    """The longest checkpoint notice."""
+    problems: list[str] = field(default_factory=list)
+
+
+def _pinned_to(pod: Pod) -> str | None:
+    if pod.node_name or pod.finished or pod.deleted_at or pod.daemon_set:
+        return None
+    return pod.nominated_node or (pod.node_selector or {}).get(HOSTNAME)
+
+
+_PINNED: Index[Pod, Pod] = Index(Pod, _pinned_to, itself)
+
+
+@remembered
+def work_on(snapshot: Snapshot, policy: Policy, node: str) -> NodeWork:
+    work = NodeWork()
+    for pod in sorted(snapshot.pods_on(node), key=lambda pod: (pod.name, pod.namespace)):
+        if pod.deleted_at or role_of(snapshot, policy, pod) is not Role.WORKLOAD:
+            continue
+        use, gang = gpu_use(snapshot, policy, pod), gang_of(snapshot, policy, pod)
+        work.victims.append(Victim(pod, use, gang))
+        if gang and len(gang.nodes) > 1 and gang not in work.spanning:
+            work.spanning.append(gang)
+        budgets = budgets_guarding(snapshot, pod)
+        for budget in budgets:
+            work.guarded.setdefault(budget.key, []).append(pod)
+        refused = budget_blocker(snapshot, policy, pod, budgets) if budgets else None
+        # A policy that deletes at the timeout has asked not to be held up by budgets.
+        if refused and not policy.drain.force_after_timeout:
+            work.blockers.append(refused)
+        work.blockers += filter(None, (rule_blocker(policy, pod), pod_protection(pod)))
+        problems = list(use.problems) if use else []
+        work.notice = max(work.notice, notice_of(policy, pod, problems))
+        if problems:
+            work.problems += [f"{pod.key}: {problem}" for problem in problems]
+    for _, pod in sorted(snapshot.find(_PINNED, node).items()):
+        if role_of(snapshot, policy, pod) is Role.WORKLOAD:
+            work.pinned.append(Victim(pod, gpu_use(snapshot, policy, pod), gang_of(snapshot, policy, pod)))
+    return work
