@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-vm lint
 
 install: $(INSTALLED)
 
@@ -18,6 +18,9 @@ demo: install
 # End-to-end tests mostly wait, so more processes than cores still pays.
 test: install
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
+
+test-vm: install
+	GPUREFIT_TEST_VM=1 $(BIN)/pytest tests/vm
 
 lint: install
 	$(BIN)/ruff check .

@@ -83,7 +83,6 @@ class RolloutActivities(Activities):
         rollout = self._assess(ledger, spec)
         if cluster.policy.mode != "enforce":
             return ledger, rollout
-        # Steering a large fleet takes long enough for the assessment to go stale.
         stale = await steer_new_work(cluster, rollout)
         if not rollout.start and rollout.record == cluster.ledger.cached.upgrades.get(spec.name):
             return ledger, rollout

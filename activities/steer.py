@@ -7,13 +7,14 @@ from kube.cluster import Cluster
 from kube.nodes import NodeChange
 from models import keys
 from models.cluster.node import Node, Taint
+from scheduler.fence import is_fenced
 from scheduler.rollout import Rollout
 
 _AT_ONCE = 20
 
 
 async def steer_new_work(cluster: Cluster, rollout: Rollout) -> bool:
-    """Returns whether any node had to be changed."""
+    """Returns whether to assess the rollout again before acting on it."""
     name, snapshot = rollout.record.spec.name, cluster.snapshot
     tainted = {node.name for node in snapshot.nodes.values() if steered_by(node) == name}
     # Until the canary has passed, and while something is wrong, the new driver is not the better place.
@@ -27,12 +28,16 @@ async def steer_new_work(cluster: Cluster, rollout: Rollout) -> bool:
         for pod in snapshot.pods_on(node)
         if pod.namespace != keys.NAMESPACE
     )
-    add = waiting - tainted if worthwhile else set()
+    fenced = {node for node in tainted if is_fenced(snapshot.nodes[node])}
+    prefer = ((waiting - tainted if worthwhile else set()) | (fenced & waiting)) - rollout.fence
     # The cordon removes an active node's taint in the same write.
-    remove = tainted - waiting - rollout.nodes["active"].keys()
-    await set_steering(cluster, add, name)
+    remove = tainted - waiting - rollout.fence - rollout.nodes["active"].keys()
+    taint = Taint(key=keys.OUTDATED_TAINT, value=name, effect="PreferNoSchedule")
+    await set_steering(cluster, rollout.fence - fenced, taint.model_copy(update={"effect": "NoSchedule"}))
+    await set_steering(cluster, prefer, taint)
     await set_steering(cluster, remove, None)
-    return bool(add or remove)
+    # Steering a large fleet takes long enough for the assessment to go stale.
+    return bool(prefer or remove)
 
 
 def steered_by(node: Node) -> str | None:
@@ -42,8 +47,7 @@ def steered_by(node: Node) -> str | None:
     return None
 
 
-async def set_steering(cluster: Cluster, nodes: Collection[str], upgrade: str | None) -> None:
-    taint = Taint(key=keys.OUTDATED_TAINT, value=upgrade, effect="PreferNoSchedule") if upgrade else None
+async def set_steering(cluster: Cluster, nodes: Collection[str], taint: Taint | None) -> None:
     change, queue = NodeChange(taints={keys.OUTDATED_TAINT: taint}), iter(nodes)
 
     async def work() -> None:

@@ -1,11 +1,13 @@
 """The `gpurefit` command. Exit codes: 0 done, 1 failed, 2 bad input."""
 
 import sys
+from enum import StrEnum
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from cli import engine, lab, node, upgrade
+from cli import breaker, engine, lab, node, pods, upgrade
 from cli.options import Global
 
 app = typer.Typer(
@@ -16,6 +18,8 @@ app = typer.Typer(
 )
 app.add_typer(upgrade.app, name="upgrade")
 app.add_typer(node.app, name="node")
+app.add_typer(pods.app, name="pods")
+app.add_typer(breaker.app, name="breaker")
 app.add_typer(engine.app)
 app.add_typer(engine.policy, name="policy")
 app.add_typer(lab.app, name="lab")
@@ -37,15 +41,20 @@ def root(
         typer.echo(invocation.get_help())
 
 
+class Scenario(StrEnum):
+    UPGRADE = "upgrade"
+    REPAIR = "repair"
+    STUCK_PODS = "stuck-pods"
+
+
 @app.command()
 def demo(
     nodes: Annotated[int, typer.Option(min=4, max=500, help="How many GPU nodes to simulate.")] = 24,
+    scenario: Annotated[Scenario, typer.Option(help="What to show.")] = Scenario.UPGRADE,
 ) -> None:
-    """Upgrade a busy simulated fleet on a real control plane, on this machine."""
+    """Run the engine against a busy simulated fleet on a real control plane, on this machine."""
     with lab.lab_errors():
-        from cli.run.demo import run_demo
-
-        run_demo(nodes)
+        import_module(f"cli.run.demo_{scenario.name.lower()}").run_demo(nodes)
 
 
 def main() -> None:

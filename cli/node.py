@@ -4,9 +4,23 @@ from typing import Annotated, Literal
 
 import typer
 
-from cli.options import Format, NodeArgument, Output, Wait
+from cli.options import Format, NodeArgument, Now, Output, PolicyFile, SnapshotFile, Wait
 
 app = typer.Typer(help="Look at one node, or take it out of service.", no_args_is_help=True)
+
+
+@app.command()
+def explain(
+    node: NodeArgument,
+    snapshot: SnapshotFile = None,
+    policy: PolicyFile = None,
+    now: Now = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Show who holds a node's GPUs, what blocks its drain, and its faults. It writes nothing."""
+    from cli.run import explain
+
+    explain.explain_node(node, snapshot, policy, now, output)
 
 
 def _maintenance(action: Literal["drain", "reboot", "hold", "release"], help: str) -> None:

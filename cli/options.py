@@ -19,6 +19,16 @@ NodeArgument = Annotated[str, typer.Argument(help="The node's name.")]
 UpgradeArgument = Annotated[
     str | None, typer.Argument(help="The upgrade's name. It can be left out when only one can be meant.")
 ]
+SnapshotFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--snapshot", help="What `kubectl get ... -A -o json` or `-o yaml` wrote, in place of a cluster."
+    ),
+]
+PolicyFile = Annotated[
+    Path | None, typer.Option("--policy", help="A policy file, in place of the cluster's.")
+]
+Now = Annotated[str | None, typer.Option("--now", help="The time to reckon with, in RFC 3339.")]
 
 
 class Global:

@@ -16,6 +16,7 @@ import aiohttp
 from pydantic_core import from_json
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
+from kube import paths
 from kube.credentials import Credentials
 
 Json = dict[str, Any]
@@ -162,6 +163,10 @@ class Api:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = await self._authorize() | {"Content-Type": content_type}
+        if path == paths.DEFINITIONS:
+            # Only their names matter, and their schemas run to megabytes.
+            form = "PartialObjectMetadata" if "watch" in query else "PartialObjectMetadataList"
+            headers["Accept"] = f"application/json;as={form};g=meta.k8s.io;v=v1"
         credentials = self._credentials
         try:
             async with self._session.request(

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from pydantic import ValidationError
@@ -21,11 +21,15 @@ from models.snapshot import Snapshot
 log = logging.getLogger(__name__)
 
 STALE_SECONDS = WATCH_SECONDS + 15
-_ABSENT_RETRY_SECONDS = 30
+_FORBIDDEN_RETRY_SECONDS = 30
 
 
 class TaskJob(WithConditions):
     """A Job in our own namespace."""
+
+
+class _Definition(KubeObject):
+    """A CustomResourceDefinition. A change to one is the moment to look for the kinds that were absent."""
 
 
 @dataclass
@@ -38,6 +42,7 @@ class _Source:
     resource_version: str = ""
     heard_at: float = 0.0
     broken: bool = False
+    may_have_appeared: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Changes:
@@ -65,6 +70,7 @@ class Cache:
         self._subscribers: defaultdict[str | None, set[Changes]] = defaultdict(set)
         self._sources = [
             _Source(ConfigMap, [paths.OUR_CONFIGMAPS], optional=True),
+            _Source(_Definition, [paths.DEFINITIONS], optional=True),
             _Source(TaskJob, [paths.OUR_JOBS], optional=True),
         ] + [
             _Source(
@@ -119,7 +125,7 @@ class Cache:
         while True:
             try:
                 if not source.path:
-                    await asyncio.sleep(_ABSENT_RETRY_SECONDS)
+                    await self._until_worth_asking(source)
                 if not source.resource_version:
                     await self._list(source)
                 if source.path:
@@ -130,12 +136,24 @@ class Cache:
                 if status in (403, 404, 410, 504):
                     source.resource_version = ""
                 source.broken = source.path is not None
+                source.may_have_appeared.set()
                 pause = min(max(pause * 2, 0.1), 5)
                 log.warning("watch of %s failed: %s", source.path or source.candidates[0], error)
             await asyncio.sleep(pause)
 
+    async def _until_worth_asking(self, source: _Source) -> None:
+        # No watch tells of a change in our permissions.
+        blind = self.forbidden & {paths.DEFINITIONS, *source.candidates}
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FORBIDDEN_RETRY_SECONDS if blind else None):
+                await source.may_have_appeared.wait()
+                # The API server serves a kind a moment after it reports it established.
+                await asyncio.sleep(1)
+        source.may_have_appeared.clear()
+
     async def _list(self, source: _Source) -> None:
         listed: dict[str, KubeObject] = {}
+        was_broken = source.broken
         for path in source.candidates:
             try:
                 async for page in self._api.pages(path):
@@ -160,6 +178,8 @@ class Cache:
         self._alive(source)
         if listed:
             self._wake(None)
+        if source.model is _Definition and was_broken:
+            self._look_for_new_kinds()
 
     async def _watch(self, source: _Source, path: str) -> None:
         async with self._api.watch(path, source.resource_version) as events:
@@ -169,6 +189,12 @@ class Cache:
                 source.resource_version = event["object"]["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK" and (item := _parse(source.model, event["object"])):
                     (self._remove if event["type"] == "DELETED" else self._put)(item)
+                    if source.model is _Definition:
+                        self._look_for_new_kinds()
+
+    def _look_for_new_kinds(self) -> None:
+        for source in self._sources:
+            source.may_have_appeared.set()
 
     def _alive(self, source: _Source) -> None:
         was_stale = source.broken or time.monotonic() - source.heard_at >= STALE_SECONDS

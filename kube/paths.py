@@ -7,6 +7,7 @@ from models.keys import NAMESPACE
 OUR_CONFIGMAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 OUR_PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 OUR_JOBS = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs"
+DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 ALL_PODS = "/api/v1/pods"
 
 

@@ -24,6 +24,8 @@ CHANGED = "gpurefit/changed"
 CLAIM = "gpurefit/claim"
 BASELINE = "gpurefit/baseline"
 HOLD = "gpurefit/hold"
+# "<boot ID> <reason>": pods cannot start on the node. It is a fault for as long as that boot lasts.
+SUSPECT = "gpurefit/suspect"
 HISTORY = "gpurefit/history"
 
 # Node taints.
@@ -35,7 +37,9 @@ TASK = "gpurefit/task"
 NODE_UID = "gpurefit/node-uid"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 
-# Annotations of users' pods.
+# Annotations of users' pods and workloads.
+INIT_TIMEOUT = "gpurefit/init-timeout"
+INIT_ATTEMPTS = "gpurefit/init-attempts"
 DO_NOT_DISRUPT_UNTIL = "gpurefit/do-not-disrupt-until"
 CHECKPOINT_NOTICE = "gpurefit/checkpoint-notice"
 CHECKPOINT_REQUESTED = "gpurefit/checkpoint-requested"
@@ -52,3 +56,11 @@ def node_upgrade_id(upgrade: str, node: str) -> str:
 
 def maintenance_id(node: str) -> str:
     return f"maintenance/{node}"
+
+
+def remediation_id(node: str) -> str:
+    return f"remediation/{node}"
+
+
+def pod_init_id(namespace: str, workload_uid: str) -> str:
+    return f"pod-init/{namespace}/{workload_uid}"

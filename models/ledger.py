@@ -30,11 +30,20 @@ class Claim(Record):
     """Set on a node that is cordoned early: until then its GPU work may run to its end."""
 
 
+class Breaker(Record):
+    """Open: so much is failing at once that the cause is likely not the nodes."""
+
+    reason: str
+    since: datetime
+
+
 class Ledger(Record):
     version: Literal[1] = 1
     claims: dict[str, Claim] = {}
     """By node name."""
     upgrades: dict[str, UpgradeRecord] = {}
+    breaker: Breaker | None = None
+    """While it is open, no automatic claim is granted."""
     stop: str = Field(default="", exclude=True)
     """Why the engine is stopped; empty while it runs. Stored under a key of its own."""
 

@@ -13,7 +13,7 @@ from models.upgrade import NodeNote, Phase, UpgradeRecord, UpgradeStatus
 from models.values import share_of
 from scheduler.budget import Budget
 from scheduler.gpus import gpu_count
-from scheduler.order import Start, choose
+from scheduler.order import Choice, Start, choose
 from scheduler.standing import is_quarantined, standings, visits_for
 from scheduler.steering import halted
 
@@ -27,6 +27,8 @@ class Rollout:
     phase: Phase = "running"
     reason: str = ""
     start: list[Start] = field(default_factory=list)
+    fence: frozenset[str] = frozenset()
+    """Waiting nodes that a split gang must not return to."""
     wake_at: datetime | None = None
     """When the passing of time alone changes the answer."""
 
@@ -84,6 +86,10 @@ class _Assessment:
             self._hold("paused", record.paused)
         elif reason := halted(self.policy, self.ledger):
             self._hold("paused", reason)
+        elif breaker := self.ledger.breaker:
+            self._hold(
+                "paused", f"the breaker is open ({breaker.reason}); `gpurefit breaker reset` closes it"
+            )
         elif nodes["waiting"] and (reason := self._too_many_failures()):
             self._pause(reason)
         elif self._in_canary and nodes["waiting"]:
@@ -150,9 +156,10 @@ class _Assessment:
 
     def _proceed(self, at_most: int | None = None) -> None:
         nodes, rollout = self.nodes, self.rollout
-        choice = choose(
+        choice = self._retake_quarantined(at_most) or choose(
             self.snapshot, self.policy, self.ledger, self.record, nodes["waiting"], self.now, at_most=at_most
         )
+        rollout.fence = choice.fence
         rollout.start, rollout.wake_at = choice.start, choice.wake_at
         nodes["active"] |= {name: "claimed" for start in choice.start for name in start.nodes}
         nodes["waiting"], nodes["blocked"] = dict(choice.waiting), dict(choice.blocked)
@@ -166,6 +173,19 @@ class _Assessment:
             rollout.reason = nodes["waiting"][min(nodes["waiting"])]
         else:
             self._wait_for_stragglers()
+
+    def _retake_quarantined(self, at_most: int | None) -> Choice | None:
+        """They go first: they are down and empty already, and may be all that fills the budget."""
+        waiting = self.nodes["waiting"]
+        if not self.record.take_quarantined:
+            return None
+        budget, start = Budget(self.snapshot, self.policy, self.ledger, self.record.spec), []
+        for name in sorted(name for name in waiting if is_quarantined(self.snapshot.nodes[name]))[:at_most]:
+            if not budget.refusal([name], "upgrade"):
+                budget.take([name])
+                start.append(Start((name,)))
+        others = waiting.keys() - {each.nodes[0] for each in start}
+        return Choice(start, dict.fromkeys(others, "quarantined nodes go first")) if start else None
 
     def _quarantines_fill_budget(self) -> str | None:
         left = self.nodes["waiting"] | self.nodes["blocked"]
@@ -185,7 +205,8 @@ class _Assessment:
         if self.now >= ends_at:
             self._conclude()
             return
-        self.rollout.reason = f"waiting until {ends_at:%Y-%m-%d %H:%M:%S} UTC for skipped and blocked nodes"
+        example = "{}: {}".format(*min((self.nodes["blocked"] or self.nodes["skipped"]).items()))
+        self.rollout.reason = f"waiting until {ends_at:%Y-%m-%d %H:%M:%S} UTC for {example}"
         self.rollout.wake_at = min(ends_at, self.rollout.wake_at or ends_at)
 
     def _conclude(self) -> None:

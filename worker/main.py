@@ -35,6 +35,7 @@ async def run_worker(context: str | None) -> None:
         steps, waits = _workers(cluster, temporal)
         async with steps, waits, asyncio.TaskGroup() as group:
             chores = [cluster.cache.follow(), Sweeper(cluster, temporal).run(), _exit_if_locked_out(cluster)]
+            chores += [watcher(cluster, temporal) for watcher in registry.WATCHERS]
             tasks = [group.create_task(chore) for chore in chores]
             log.info("worker ready, in %s mode", cluster.policy.mode)
             await stopping.wait()

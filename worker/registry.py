@@ -5,6 +5,7 @@ from typing import Any
 
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
+from activities.base import Activities
 from activities.claim import ClaimActivities
 from activities.cordon import CordonActivities
 from activities.drain import DrainActivities
@@ -15,6 +16,7 @@ from activities.release import ReleaseActivities
 from activities.rollout import RolloutActivities
 from activities.validate import ValidateActivities
 from kube.cluster import Cluster
+from worker import pod_init, remediation
 from workflows.driver_upgrade import DriverUpgrade
 from workflows.node_maintenance import NodeMaintenance
 from workflows.node_upgrade import NodeUpgrade
@@ -23,9 +25,11 @@ WORKFLOWS = [
     DriverUpgrade,
     NodeMaintenance,
     NodeUpgrade,
+    *remediation.WORKFLOWS,
+    *pod_init.WORKFLOWS,
 ]
 
-_ACTIVITIES = [
+_ACTIVITIES: list[type[Activities]] = [
     ClaimActivities,
     CordonActivities,
     DrainActivities,
@@ -35,7 +39,11 @@ _ACTIVITIES = [
     ReleaseActivities,
     RolloutActivities,
     ValidateActivities,
+    *remediation.ACTIVITIES,
+    *pod_init.ACTIVITIES,
 ]
+
+WATCHERS = [*remediation.WATCHERS, *pod_init.WATCHERS]
 
 # Our modules keep no state that a workflow could change, and importing them anew for each is slow.
 RUNNER = SandboxedWorkflowRunner(restrictions=SandboxRestrictions.default.with_passthrough_all_modules())

@@ -1,4 +1,4 @@
-"""`gpurefit demo`: the real engine and the real commands, on a lab that lasts for one run."""
+"""What the demos share: the real engine, on a lab that lasts for one run."""
 
 import os
 import tempfile
@@ -11,32 +11,12 @@ from pathlib import Path
 import typer
 import yaml
 
-from cli.options import Format
-from cli.run.command import Failure, command, open_cluster
-from cli.run.upgrade import follow, launch
 from cli.views.text import note, say
-from lab import cluster, demo, names
+from lab import cluster, names
 from lab.api import NODES
 from lab.directory import Timings, read_json_lines
-from lab.faults import Fault
 from lab.instance import Lab
 from lab.referee.verdict import PROMISES, judge
-from models.document import validate
-from models.upgrade import UpgradeSpec
-
-NEW_DRIVER = "580.65.06"
-
-
-def run_demo(nodes: int) -> None:
-    with demo_lab(nodes) as lab:
-        say(f"On it: {demo.fill_with_work(lab, nodes)}.")
-        unlucky = f"gpu-{nodes - 2:04d}"
-        lab.inject(unlucky, Fault.MISSING_GPU_WITH_NEW_DRIVER)
-        say(f"{unlucky} will lose a GPU under the new driver.")
-        say("")
-        _upgrade(nodes)
-        say("")
-        summarize(lab)
 
 
 @contextmanager
@@ -62,17 +42,6 @@ def demo_lab(nodes: int) -> Iterator[Lab]:
     except KeyboardInterrupt:
         note("Interrupted; the lab is down.")
         raise typer.Exit(1) from None
-
-
-@command
-async def _upgrade(nodes: int) -> None:
-    fields = {"name": "demo", "version": NEW_DRIVER, "canary": {"nodes": 1, "soak": "2s"}}
-    spec = validate(UpgradeSpec, fields | {"nodeSelector": {names.POOL: "gpu"}})
-    async with open_cluster("demo") as connected:
-        await launch(connected, spec, wait=True)
-        ending = await follow(connected, spec.name, Format.TEXT)
-    if ending.counts["done"] != nodes - 1:
-        raise Failure(f"expected all nodes but one to be upgraded, not: {ending.reason}")
 
 
 def summarize(lab: Lab) -> None:

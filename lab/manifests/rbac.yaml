@@ -36,6 +36,30 @@ rules:
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: *read
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: *read
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets, controllerrevisions]
+    verbs: *read
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [patch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [patch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads, workloads/status]
+    verbs: [patch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [patch]
+  - apiGroups: [ray.io]
+    resources: [rayjobs, rayclusters]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs]
+    verbs: [patch]
   # Gangs, and the queues and topologies that they name.
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads, localqueues]
@@ -85,6 +109,12 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, update, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

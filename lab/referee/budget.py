@@ -53,8 +53,11 @@ class _Books:
 
     def follow_ledger(self, change: Change) -> set[str]:
         """Returns the nodes newly claimed. A claim handed from one owner to another is not new."""
+        # Nor is one that is entered again after the ledger was lost.
+        if change.gone:
+            return set()
         try:
-            self._ledger = {} if change.gone else dict(json.loads(change.facts.get("ledger.json") or "{}"))
+            self._ledger = dict(json.loads(change.facts.get("ledger.json") or "{}"))
             claims = {node: dict(claim) for node, claim in (self._ledger.get("claims") or {}).items()}
         except (ValueError, TypeError, AttributeError):
             return set()

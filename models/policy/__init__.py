@@ -5,6 +5,9 @@ from typing import Literal
 from models.policy.budget import BudgetPolicy
 from models.policy.drain import DrainPolicy
 from models.policy.host import DriverPolicy, HostPolicy, RebootPolicy, ValidationPolicy
+from models.policy.notify import NotifyPolicy
+from models.policy.pod_init import PodInitPolicy
+from models.policy.remediation import RemediationPolicy
 from models.policy.scheduling import SchedulingPolicy
 from models.policy.upgrade import UpgradePolicy
 from models.values import Input, Labels, Timeout, parse_duration
@@ -32,5 +35,8 @@ class Policy(Input):
     host: HostPolicy = HostPolicy()
     reboot: RebootPolicy = RebootPolicy()
     validation: ValidationPolicy = ValidationPolicy()
+    remediation: RemediationPolicy = RemediationPolicy()
+    pod_init: PodInitPolicy = PodInitPolicy()
+    notify: NotifyPolicy = NotifyPolicy()
     sweep_interval: Timeout = parse_duration("30s")
     """How often claims are checked for an owner that was terminated."""

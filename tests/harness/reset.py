@@ -3,7 +3,7 @@
 import contextlib
 import time
 
-from lab import cluster, names, workflow_runs
+from lab import cluster, crds, names, workflow_runs
 from lab.api import ENGINE_CONFIG_MAPS, LEASES, NODES, PODS, RESOURCE_SLICES, ApiError
 from lab.instance import Lab
 
@@ -35,7 +35,7 @@ def reset(lab: Lab, nodes: int, dra: bool) -> None:
     cluster.install_operands(lab.api, dra)
     cluster.create_namespace(lab.api, NAMESPACE)
     _empty(lab, _POD_MAKERS)
-    while _empty(lab, _POD_MAKERS + _OTHER_KINDS):
+    while _empty(lab, _POD_MAKERS + _OTHER_KINDS + crds.installed_collections(lab.api)):
         pass
     # The worker may have reacted to what was just removed.
     _end_workflows(lab)

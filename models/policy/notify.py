@@ -1,0 +1,7 @@
+"""Whom to tell."""
+
+from models.values import Input
+
+
+class NotifyPolicy(Input):
+    pass

@@ -1,0 +1,67 @@
+"""Workers die, workflows are terminated, and the ledger is lost."""
+
+import pytest
+
+from lab.api import ENGINE_CONFIG_MAPS
+from tests.harness.sre import NEW, OLD
+
+N0, N1 = "gpu-0000", "gpu-0001"
+LEDGER = f"{ENGINE_CONFIG_MAPS}/gpurefit-ledger"
+pytestmark = pytest.mark.lab(nodes=2)
+
+
+def test_a_worker_that_is_evicted_and_then_dies_in_the_reboot_reboots_once(lab, sre):
+    lab.deployment("gpurefit", namespace="gpurefit", node=N0, gpus=0, annotations={"lab/stop-seconds": "2"})
+    sre.start_on(N0)
+    lab.wait_for(
+        lambda: any("deletionTimestamp" in pod["metadata"] for pod in lab.pods("gpurefit")),
+        "the worker's own pod to be evicted",
+    )
+    lab.kill_worker()
+    lab.start_worker()
+    lab.wait_for(lambda: "sync" in lab.journal_events(N0), "the reboot")
+    lab.kill_worker()
+    lab.start_worker()
+    assert sre.result()["phase"] == "completed"
+    assert (sre.drivers(), sre.boots(N0)) == ([NEW, OLD], 1)
+
+
+def test_the_sweeper_ends_the_claims_of_terminated_workflows(lab, sre):
+    lab.set_policy(budget={"maxUnavailable": 2})
+    lab.annotate(N0, {"lab/install-seconds": "600"})
+    lab.deployment("stubborn", node=N1, annotations={"lab/will-not-stop": "true"})
+    sre.start()
+    sre.until_state(N0, "installing")
+    sre.until_state(N1, "draining")
+    for workflow_id in ("upgrade/q1", f"upgrade/q1/{N0}", f"upgrade/q1/{N1}"):
+        lab.temporal("workflow", "terminate", "-w", workflow_id)
+    sre.until_unclaimed()
+    assert (sre.cordoned(), sre.state(N0), sre.state(N1)) == ([N0], "quarantined", None)
+    assert sre.result()["reason"] == "its workflow was terminated"
+
+
+def test_a_new_run_of_an_upgrade_adopts_the_children_of_the_last(lab, sre):
+    lab.annotate(N0, {"lab/install-seconds": "5"})
+    sre.start()
+    sre.until_state(N0, "installing")
+    lab.temporal("workflow", "terminate", "-w", "upgrade/q1")
+    sre.start("--wait")
+    assert (sre.drivers(), sre.boots(N0)) == ([NEW, NEW], 1)
+
+
+@pytest.mark.parametrize("mishap", ["deleted", "corrupted"])
+def test_a_lost_ledger_stops_the_engine_and_is_rebuilt_from_the_nodes(lab, sre, mishap):
+    lab.annotate(N0, {"lab/install-seconds": "4"})
+    sre.start()
+    sre.until_state(N0, "installing")
+    claims = lab.ledger()["claims"]
+    if mishap == "deleted":
+        lab.api.delete(LEDGER)
+    else:
+        lab.api.patch(LEDGER, {"data": {"ledger.json": '{"claims": 3}'}})
+    lab.wait_for(lambda: "rebuilt from the nodes" in lab.ledger()["stop"], "the engine to stop")
+    assert lab.ledger()["claims"] == claims
+    lab.wait_for(lambda: lab.ledger()["upgrades"], "the upgrade to be entered again")
+    sre("go")
+    sre("upgrade", "resume", "--wait")
+    assert (sre.drivers(), sre.boots(N0)) == ([NEW, NEW], 1)
