@@ -6,7 +6,7 @@ The file is a CSV with the columns `timestamp`, `duration` (seconds) and `num_gp
 import argparse
 import csv
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
@@ -39,13 +39,10 @@ def running_at(jobs: Sequence[Job], start: datetime) -> list[Job]:
     return [job for job in jobs if job.submitted <= start < job.submitted + job.duration]
 
 
-def compare(jobs: Sequence[Job], start: datetime, size: int) -> dict[str, Outcome]:
+def compare(jobs: Sequence[Job], start: datetime, size: int, *, queue_first: bool) -> dict[str, Outcome]:
     budget = share_of(BUDGET, size)
-    jobs = [
-        job for job in jobs if job.submitted + job.duration > start and job.submitted < start + 2 * DEADLINE
-    ]
 
-    def ours(early_cordons: str = "0") -> Gpurefit:
+    def ours(early_cordons: int = 0) -> Gpurefit:
         policy = {
             "budget": {"maxUnavailable": BUDGET, "maxEarlyCordons": early_cordons},
             # The trace has jobs that are larger than the budget.
@@ -55,16 +52,33 @@ def compare(jobs: Sequence[Job], start: datetime, size: int) -> dict[str, Outcom
         return Gpurefit(Policy.model_validate(policy), DEADLINE)
 
     def cluster(*, steer: bool) -> Cluster:
-        return Cluster(size, jobs, start, steer=steer)
+        return Cluster(size, jobs, start, steer=steer, queue_first=queue_first)
 
+    early = budget * 3 // 4
     return {
         "evict in name order": cluster(steer=False).replay(EvictInOrder(budget)),
-        "evict in name order, steering": cluster(steer=True).replay(EvictInOrder(budget)),
         "cordon in name order and wait": cluster(steer=False).replay(CordonAndWait(budget, DEADLINE)),
         "gpurefit, no steering": cluster(steer=False).replay(ours()),
-        "gpurefit, no steering, 5% cordoned early": cluster(steer=False).replay(ours("5%")),
+        "gpurefit, no steering, early cordons": cluster(steer=False).replay(ours(early)),
         "gpurefit": cluster(steer=True).replay(ours()),
+        "gpurefit, early cordons": cluster(steer=True).replay(ours(early)),
     }
+
+
+def print_table(outcomes: Sequence[Mapping[str, Outcome]], floors: Sequence[int]) -> None:
+    """One of each for every date."""
+    print("| Policy | Job interruptions | Sum | GPU-hours idle while cordoned | Longest upgrade |")
+    print("|---|---|---|---|---|")
+    for name in outcomes[0]:
+        results = [each[name] for each in outcomes]
+        idle, took = sum(each.idle_gpu_hours for each in results), max(each.took for each in results)
+        counts, late = _cells([each.interruptions for each in results]), " (late)" * (took > DEADLINE)
+        print(f"| {name} | {counts} | {idle:,.0f} | {roughly(took)}{late} |")
+    print(f"| floor: running jobs that outlast the deadline | {_cells(floors)} | | |", flush=True)
+
+
+def _cells(counts: Sequence[int]) -> str:
+    return f"{', '.join(map(str, counts))} | {sum(counts)}"
 
 
 def main() -> None:
@@ -79,8 +93,7 @@ def main() -> None:
     except (OSError, KeyError, ValueError) as error:
         parser.error(f"cannot read {arguments.path}: {error}")
 
-    floors: list[int] = []
-    outcomes: dict[str, list[Outcome]] = {}
+    floors, fleets = [], []
     for day in arguments.date or DATES:
         start = datetime.combine(day, time(), UTC)
         running = running_at(jobs, start)
@@ -89,21 +102,11 @@ def main() -> None:
         size = math.ceil(sum(job.gpus for job in running) / FILL / GPUS_PER_NODE)
         print(f"{day}: {size} nodes, {len(running)} jobs running", flush=True)
         floors.append(sum(job.submitted + job.duration > start + DEADLINE for job in running))
-        for name, outcome in compare(jobs, start, size).items():
-            outcomes.setdefault(name, []).append(outcome)
-
-    print("\n| Policy | Job interruptions | Sum | GPU-hours idle while cordoned | Longest upgrade |")
-    print("|---|---|---|---|---|")
-    for name, results in outcomes.items():
-        counts = [each.interruptions for each in results]
-        idle, took = sum(each.idle_gpu_hours for each in results), max(each.took for each in results)
-        late = " (late)" if took > DEADLINE else ""
-        print(
-            f"| {name} | {', '.join(map(str, counts))} | {sum(counts)} | {idle:,.0f} | {roughly(took)}{late} |"
-        )
-    print(
-        f"| floor: running jobs that outlast the deadline | {', '.join(map(str, floors))} | {sum(floors)} | | |"
-    )
+        fleets.append((start, size))
+    # The trace often keeps jobs queued, so much depends on who wins the race for a node that empties.
+    for queue_first, winner in ((False, "the upgrade"), (True, "the queue")):
+        print(f"\nA node that empties goes first to {winner}:\n")
+        print_table([compare(jobs, start, size, queue_first=queue_first) for start, size in fleets], floors)
 
 
 if __name__ == "__main__":

@@ -48,7 +48,10 @@ class Outcome:
 class Cluster:
     """Best-fit placement, first come first served with backfill. An evicted job resumes where it was."""
 
-    def __init__(self, size: int, jobs: Sequence[Job], start: datetime, *, steer: bool) -> None:
+    def __init__(
+        self, size: int, jobs: Sequence[Job], start: datetime, *, steer: bool, queue_first: bool = True
+    ) -> None:
+        """With `queue_first`, waiting jobs take a node that empties before the upgrade can."""
         self.start = self.now = start
         self.free = {f"gpu-{index:04}": GPUS_PER_NODE for index in range(size)}
         self.pending = set(self.free)
@@ -58,7 +61,7 @@ class Cluster:
         self.fenced: frozenset[str] = frozenset()
         self.runs: dict[str, Run] = {}
         self.outcome = Outcome()
-        self._steer = steer
+        self._steer, self._queue_first = steer, queue_first
         self._events: list[tuple[datetime, int, Callable[..., None], tuple[object, ...]]] = []
         self._sequence = itertools.count()
         self._ends: dict[str, datetime] = {}
@@ -90,8 +93,8 @@ class Cluster:
             while self._events and self._events[0][0] == self.now:
                 _, _, action, arguments = heapq.heappop(self._events)
                 action(*arguments)
-            # A real scheduler fills a free place sooner than a workflow can cordon it.
-            self._schedule()
+            if self._queue_first:
+                self._schedule()
         self.outcome.took = self.now - self.start
         return self.outcome
 

@@ -56,10 +56,20 @@ class Gpurefit:
         self._claims: dict[str, Claim] = {}
         self._shown_nodes: dict[str, tuple[bool, bool]] = {}
         self._shown_runs: dict[str, Run] = {}
+        self._seen: object = None
+        self._wake_at: datetime | None = None
 
     def act(self, cluster: Cluster) -> datetime | None:
         out = cluster.cordoned | cluster.upgrading
         self._claims = {node: claim for node, claim in self._claims.items() if node in out}
+        # Most events concern nodes that are already upgraded. Passing over them only saves time.
+        old = cluster.pending | cluster.cordoned
+        seen = out, len(old), [run for run in cluster.runs.values() if not old.isdisjoint(run.gpus_on)]
+        if seen != self._seen or (self._wake_at and self._wake_at <= cluster.now):
+            self._seen, self._wake_at = seen, self._decide(cluster)
+        return self._wake_at
+
+    def _decide(self, cluster: Cluster) -> datetime | None:
         self._show(cluster)
         record = UpgradeRecord(spec=self._spec, started_at=cluster.start)
         ledger = Ledger(claims=self._claims)

@@ -67,11 +67,15 @@ def seconds(action: Callable[[], object]) -> float:
     return time.process_time() - began
 
 
-def measure(size: int, repeats: int) -> dict[str, float]:
+def parsed_fleet(size: int) -> tuple[list[KubeObject], float]:
     raw = list(synthetic_fleet(size))
     objects: list[KubeObject] = []
-    timings = {"parse (baseline)": seconds(lambda: objects.extend(map(builders.parse, raw)))}
-    del raw
+    return objects, seconds(lambda: objects.extend(map(builders.parse, raw)))
+
+
+def measure(size: int, repeats: int) -> dict[str, float]:
+    objects, parsing = parsed_fleet(size)
+    timings = {"parse (baseline)": parsing}
     plans = []
     for _ in range(repeats):
         # A new snapshot remembers nothing.
@@ -101,9 +105,8 @@ def main() -> None:
     print(f"Synthetic, {PODS_PER_NODE} pods to a node. CPU time, median of the repeats.\n")
     print(f"| | {sizes[0]:,} nodes | {sizes[1]:,} nodes | Ratio |\n|---|---|---|---|")
     for case in small:
-        print(
-            f"| {case} | {small[case] * 1000:,.1f} ms | {large[case] * 1000:,.1f} ms | {large[case] / small[case]:.1f} |"
-        )
+        cells = " | ".join(f"{timings[case] * 1000:,.1f} ms" for timings in (small, large))
+        print(f"| {case} | {cells} | {large[case] / small[case]:.1f} |")
 
 
 if __name__ == "__main__":

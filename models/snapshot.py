@@ -46,11 +46,11 @@ class Snapshot:
 
     def all(self, model: type[Object]) -> Mapping[str, Object]:
         self.memo.read(model)
-        return cast(Mapping[str, Object], self._objects[model])
+        return cast("Mapping[str, Object]", self._objects[model])
 
     def get(self, model: type[Object], key: str) -> Object | None:
         self.memo.read((model, key))
-        return cast(Object | None, self._objects[model].get(key))
+        return cast("Object | None", self._objects[model].get(key))
 
     def find(self, index: Index[Object, Value], group: Hashable) -> Mapping[str, Value]:
         """The members of one group, by object key."""

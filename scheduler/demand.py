@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from models.cluster.pod import Container, Pod
-from scheduler.reading import quantity, whole_number
+from models.cluster.quantity import quantity
+from scheduler.reading import whole_number
 from scheduler.wording import quoted
 
 # More than any node offers, time-sliced replicas included.
@@ -27,8 +28,11 @@ class Fraction(NamedTuple):
         return -(-100 * self.mebibytes // max(memory - memory % 100, 100)) / 100
 
 
-def requests_of(pod: Pod, problems: list[str]) -> dict[str, float]:
+def requests_of(pod: Pod, problems: list[str]) -> Mapping[str, float]:
     """As the scheduler adds them up: sidecars run beside all that follows, other init containers alone."""
+    alone = len(pod.containers) == 1 and not (pod.init_containers or pod.overhead)
+    if alone and (amounts := pod.containers[0].amounts) is not None:
+        return amounts
     running: dict[str, float] = {}
     peak: dict[str, float] = {}
     for container in pod.init_containers:

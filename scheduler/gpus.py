@@ -10,12 +10,13 @@ from models import keys
 from models.cluster.devices import DeviceClass, ResourceClaim, ResourceSlice
 from models.cluster.node import Node
 from models.cluster.pod import Pod
+from models.cluster.quantity import quantity
 from models.policy import Policy
 from models.policy.host import Vendor
 from models.snapshot import Index, Snapshot, itself
 from scheduler.demand import MOST_DEVICES, Fraction, fraction_of, requests_of, shared_devices
 from scheduler.memo import remembered
-from scheduler.reading import named_like, quantity
+from scheduler.reading import named_like
 
 DeviceId = tuple[str, str, str]
 """Driver, pool and device."""

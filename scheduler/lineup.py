@@ -159,4 +159,4 @@ class Lineup:
 
 def _cost(unit: Unit) -> tuple[int, float, int, float, tuple[str, ...]]:
     # Among equals, the youngest work has the least to lose.
-    return unit.jobs, unit.gpus, len(unit.victims), -unit.newest, unit.nodes
+    return unit.jobs, unit.gpus, len(unit.victims), -unit.since, unit.nodes

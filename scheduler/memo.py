@@ -18,7 +18,9 @@ def remembered(
 
     @wraps(compute)
     def recall(snapshot: Snapshot, policy: Policy, key: Key) -> Result:
-        snapshot.memo.assume(policy)
-        return snapshot.memo.recall((compute, key), compute, snapshot, policy, key)
+        memo = snapshot.memo
+        if memo.assumption is not policy:
+            memo.assume(policy)
+        return memo.recall((compute, key), compute, snapshot, policy, key)
 
     return recall

@@ -12,7 +12,6 @@ from models.upgrade import UpgradeRecord
 from models.values import share_of
 from scheduler.intake import Intake
 from scheduler.lineup import Lineup
-from scheduler.room import room_on
 from scheduler.units import Unit
 from scheduler.windows import next_start, window_refusal
 from scheduler.wording import stamp
@@ -158,13 +157,8 @@ class _Chooser:
         places -= sum(bool(claim.evict_after and claim.evict_after > self.now) for claim in claims)
         if places <= 0 or self.intake.full:
             return
-
-        def exposure(unit: Unit) -> tuple[bool, int, float, tuple[str, ...]]:
-            # Nothing lands on a full node; and young work is the likeliest to end soon.
-            rooms = (room_on(lineup.snapshot, self.policy, node) for node in unit.nodes)
-            return not any(room and room.free_gpus for room in rooms), unit.jobs, -unit.newest, unit.nodes
-
-        for unit, until in sorted(later, key=lambda each: exposure(each[0])):
+        # Job lengths have a long tail, so the youngest work is the likeliest to end soon and free its place.
+        for unit, until in sorted(later, key=lambda each: (-each[0].since, each[0].nodes)):
             if len(unit.nodes) > places or unit in lineup.to_split:
                 continue
             earliest = max(until, self.now + self.policy.scheduling.notice)

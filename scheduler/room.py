@@ -7,6 +7,7 @@ from typing import NamedTuple
 from models.cluster.devices import DeviceClass
 from models.cluster.node import Node
 from models.cluster.pod import Pod
+from models.cluster.quantity import quantity
 from models.policy import Policy
 from models.snapshot import Snapshot
 from scheduler.demand import MOST_DEVICES, Fraction, requests_of, shared_devices
@@ -20,7 +21,6 @@ from scheduler.gpus import (
     published_devices,
 )
 from scheduler.memo import remembered
-from scheduler.reading import quantity
 
 _WHOLE_GPU = "nvidia.com/gpu"
 # Sums of decimal fractions are not exact.
@@ -34,7 +34,7 @@ class Need(NamedTuple):
     fraction: Fraction | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Room:
     node: Node
     free: dict[str, float]
@@ -47,7 +47,7 @@ class Room:
     def lacks(self, need: Need) -> str | None:
         """The resource that is short, if any."""
         for name, amount in need.amounts:
-            if self.free.get(self._key(name), 0) + _ROUNDING < amount:
+            if self.free.get(self.served_by.get(name, name), 0) + _ROUNDING < amount:
                 return name
         if need.fraction:
             part = need.fraction.part_on(self.node.labels)
@@ -58,9 +58,9 @@ class Room:
 
     def after(self, need: Need) -> "Room":
         """What is left once a pod that fits is placed."""
-        free, shared = dict(self.free), self.shared
+        free, shared = self.free.copy(), self.shared
         for name, amount in need.amounts:
-            if (key := self._key(name)) in free:
+            if (key := self.served_by.get(name, name)) in free:
                 free[key] -= amount
         if need.fraction:
             # Fullest devices first; then whole ones are opened.
@@ -74,13 +74,9 @@ class Room:
             shared = (*tight, *used, *roomy[need.fraction.devices :])
         return Room(self.node, free, shared, self.served_by, self.free_gpus)
 
-    def _key(self, name: str) -> str:
-        return self.served_by.get(name, name)
-
 
 def need_of(snapshot: Snapshot, policy: Policy, pod: Pod, use: GpuUse | None) -> Need:
-    amounts = requests_of(pod, [])
-    amounts["pods"] = 1
+    amounts = {**requests_of(pod, []), "pods": 1}
     if use and use.problems:
         amounts = {
             name: 1 if amount > MOST_DEVICES and is_gpu_resource(snapshot, policy, name) else amount
@@ -124,7 +120,7 @@ def room_on(snapshot: Snapshot, policy: Policy, name: str) -> Room | None:
             ]:
                 shared[device] = shared.get(device, 1) - use.fraction.part_on(node.labels)
         elif is_reservation(policy, pod) and shared_devices(pod):
-            amounts.pop(_WHOLE_GPU, None)
+            amounts = {**amounts, _WHOLE_GPU: 0}
             shared.setdefault(shared_devices(pod)[0], 1)
         free["pods"] -= 1
         for resource, amount in amounts.items():

@@ -33,8 +33,8 @@ class Unit:
     """The GPU jobs and gangs that it interrupts. Without any, it is idle."""
     gpus: float = 0
     non_preemptible: bool = False
-    newest: float = 0
-    """When the youngest of those jobs' pods started, in seconds since 1970."""
+    since: float = 0
+    """When the oldest of those jobs' pods started, in seconds since 1970."""
 
     def describe(self) -> str:
         """For a unit of several nodes."""
@@ -104,5 +104,5 @@ def unit_of(snapshot: Snapshot, policy: Policy, nodes: tuple[str, ...]) -> Unit:
     unit.jobs = len({victim.job for victim in working})
     unit.gpus = sum(victim.gpus for victim in working)
     if started := [victim.pod.started_at for victim in working if victim.pod.started_at]:
-        unit.newest = max(started).timestamp()
+        unit.since = min(started).timestamp()
     return unit

@@ -57,17 +57,17 @@ class WhatIf:
     def shortage(self, *units: Unit, work_only: bool = False) -> str | None:
         """Why the pods would not all find a place were these units taken at once, or None if they would.
 
-        `work_only` leaves out the pods that neither hold a GPU, nor are in a gang, nor under a budget.
+        `work_only` leaves out the pods with no GPU and no gang, unless several share a budget.
         """
         trial = _Trial({node for unit in units for node in unit.nodes}, {}, {})
         moving: dict[str, Victim] = {}
         for unit in units:
-            guarded = {pod.key for pods in unit.guarded.values() for pod in pods} if work_only else ()
+            queueing = {id(pod) for pods in unit.guarded.values() if len(pods) > 1 for pod in pods}
             for victim in unit.victims:
                 pod = victim.pod
+                counts = not work_only or victim.is_work or id(pod) in queueing
                 # Nothing recreates an ownerless pod, and a gang's other members keep their places.
-                moves = pod.node_name in trial.leaving and (pod.owners or victim.gang)
-                if moves and (not work_only or victim.is_work or pod.key in guarded):
+                if counts and pod.node_name in trial.leaving and (pod.owners or victim.gang):
                     moving[pod.key] = victim
         for gang in sorted(
             (gang for unit in units for gang in unit.stopped + unit.shrunk if gang.colocations), key=str
@@ -159,19 +159,24 @@ class WhatIf:
         return None
 
     def _kind_of(self, victim: Victim, domain: _Domain) -> _Kind:
-        pod = victim.pod
-        need = need_of(self._snapshot, self._policy, pod, victim.use)
+        pod, use = victim.pod, victim.use
         selector = pod.node_selector or {}
         if selector and kueue.POD_SET in pod.labels:
             # Kueue wrote its choice of place into the selector, and would choose again.
             chosen = (HOSTNAME, domain[0] if domain else None)
             selector = {label: value for label, value in selector.items() if label not in chosen}
-        key = (need, domain, tuple(selector.items()), pod.node_terms, pod.tolerations)
+        # Pods of one template share these parts, and the kind keeps them alive through its pod.
+        template = id(pod.containers), id(pod.init_containers), id(pod.node_terms), id(pod.tolerations)
+        special = pod.overhead or pod.claims or (use and use.fraction)
+        key = template, domain, tuple(selector.items()), self._need_of(victim) if special else None
         kind = self._kinds.get(key)
         if kind is None:
             rooms = self._domains(domain[0]).get(domain[1], []) if domain else self._rooms
-            kind = self._kinds[key] = _Kind(pod, selector, need, iter(rooms))
+            kind = self._kinds[key] = _Kind(pod, selector, self._need_of(victim), iter(rooms))
         return kind
+
+    def _need_of(self, victim: Victim) -> Need:
+        return need_of(self._snapshot, self._policy, victim.pod, victim.use)
 
 
 def _find_another(kind: _Kind) -> bool:

@@ -23,9 +23,7 @@ def window_refusal(
     start = next_start(policy, now, duration)
     if start == now:
         return None
-    if start is None:
-        return f"no maintenance window is as long as the {format_duration(duration)} that a node takes", None
-    resumes = f"nodes may start at {stamp(start)}"
+    resumes = f"nodes may start at {stamp(start)}" if start else "no later time is open"
     for freeze in sorted(policy.scheduling.freezes, key=lambda each: each.start):
         if now < freeze.end and freeze.start < now + duration:
             why = f" ({freeze.reason})" if freeze.reason else ""
@@ -35,6 +33,8 @@ def window_refusal(
                 f"a node would not finish before the freeze at {stamp(freeze.start)}{why}; {resumes}",
                 start,
             )
+    if start is None:
+        return f"no maintenance window is as long as the {format_duration(duration)} that a node takes", None
     for opens, closes in _open_spans(policy, now, now + duration):
         if opens <= now:
             return f"a node would not finish before the window closes at {stamp(closes)}; {resumes}", start

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 
 
 def stamp(time: datetime) -> str:
-    return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    # The calendar's last day may have no equivalent in UTC.
+    return (time.astimezone(UTC) if time.year < 9999 else time).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def some(names: Collection[str], most: int = 3) -> str:

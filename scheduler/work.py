@@ -17,35 +17,28 @@ from scheduler.roles import Role, role_of, rule_blocker
 from scheduler.topology import HOSTNAME
 
 
-@dataclass(slots=True)
 class Victim:
     """A pod that a drain would evict."""
 
-    pod: Pod
-    use: GpuUse | None
-    gang: Gang | None
+    __slots__ = ("gang", "gpus", "is_work", "job", "pod", "use")
 
-    @property
-    def gpus(self) -> float:
-        return self.use.gpus if self.use else 0
+    def __init__(self, pod: Pod, use: GpuUse | None, gang: Gang | None) -> None:
+        self.pod, self.use, self.gang = pod, use, gang
+        self.gpus = use.gpus if use else 0.0
+        # An upgrade with a deadline waits for work, and not for the rest.
+        self.is_work = use is not None or gang is not None
+        # The kind and `namespace/name` of what it is a part of.
+        self.job = (gang.system, gang.key) if gang else _job_of(pod)
 
-    @property
-    def is_work(self) -> bool:
-        """Whether an upgrade with a deadline waits for it."""
-        return self.use is not None or self.gang is not None
 
-    @property
-    def job(self) -> tuple[str, str]:
-        """The kind and `namespace/name` of what it is a part of."""
-        if self.gang:
-            return self.gang.system, self.gang.key
-        owner = self.pod.controller
-        if owner is None:
-            return "Pod", self.pod.key
-        revision = self.pod.labels.get("pod-template-hash")
-        if revision and owner.kind == "ReplicaSet":
-            return "Deployment", f"{self.pod.namespace}/{owner.name.removesuffix(f'-{revision}')}"
-        return owner.kind, f"{self.pod.namespace}/{owner.name}"
+def _job_of(pod: Pod) -> tuple[str, str]:
+    owner = pod.controller
+    if owner is None:
+        return "Pod", pod.key
+    revision = pod.labels.get("pod-template-hash")
+    if revision and owner.kind == "ReplicaSet":
+        return "Deployment", f"{pod.namespace}/{owner.name.removesuffix(f'-{revision}')}"
+    return owner.kind, f"{pod.namespace}/{owner.name}"
 
 
 @dataclass(slots=True)
@@ -90,9 +83,12 @@ def work_on(snapshot: Snapshot, policy: Policy, node: str) -> NodeWork:
         # A policy that deletes at the timeout has asked not to be held up by budgets.
         if refused and not policy.drain.force_after_timeout:
             work.blockers.append(refused)
-        work.blockers += filter(None, (rule_blocker(policy, pod), pod_protection(pod)))
+        if rule := rule_blocker(policy, pod):
+            work.blockers.append(rule)
         problems = list(use.problems) if use else []
-        work.notice = max(work.notice, notice_of(policy, pod, problems))
+        if pod.annotations:
+            work.blockers += filter(None, [pod_protection(pod)])
+            work.notice = max(work.notice, notice_of(policy, pod, problems))
         if problems:
             work.problems += [f"{pod.key}: {problem}" for problem in problems]
     for _, pod in sorted(snapshot.find(_PINNED, node).items()):

@@ -2,10 +2,14 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import AliasPath, BaseModel, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, AliasPath, BaseModel, ConfigDict, Field, field_validator
 from pydantic.alias_generators import to_camel
+
+_NO_FIELDS: set[str] = set()
+_COPIES: dict[str, tuple["Slim", ...]] = {}
+_MOST_COPIES = 4096
 
 
 def at(path: str, default: Any = None) -> Any:
@@ -24,6 +28,25 @@ class Slim(BaseModel):
         coerce_numbers_to_str=True,
         defer_build=True,
     )
+
+    def model_post_init(self, _context: object, /) -> None:
+        # Pydantic's record of which fields were given would be the larger half of each object.
+        object.__setattr__(self, "__pydantic_fields_set__", _NO_FIELDS)
+
+
+Part = TypeVar("Part", bound=Slim)
+
+
+def _one_copy(parts: tuple[Slim, ...]) -> tuple[Slim, ...]:
+    if not parts:
+        return ()
+    if len(_COPIES) >= _MOST_COPIES:
+        _COPIES.clear()
+    return _COPIES.setdefault(repr([vars(part) for part in parts]), parts)
+
+
+Shared = Annotated[tuple[Part, ...], AfterValidator(_one_copy)]
+"""What the pods of one template have in common is kept once."""
 
 
 class Owner(Slim):
@@ -85,7 +108,7 @@ class KubeObject(Slim):
     resource_version: str = at("metadata.resourceVersion", "")
     labels: dict[str, str] = at("metadata.labels", {})
     annotations: dict[str, str] = at("metadata.annotations", {})
-    owners: tuple[Owner, ...] = at("metadata.ownerReferences", ())
+    owners: Shared[Owner] = at("metadata.ownerReferences", ())
     created_at: datetime | None = at("metadata.creationTimestamp")
     deleted_at: datetime | None = at("metadata.deletionTimestamp")
 

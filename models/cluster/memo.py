@@ -1,7 +1,7 @@
 """Remembers results for as long as nothing that they read has changed."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
@@ -13,22 +13,22 @@ class Memo:
         self._results: dict[Hashable, tuple[Any, tuple[Hashable, ...]]] = {}
         self._readers: dict[Hashable, set[Hashable]] = {}
         self._reading: set[Hashable] | None = None
-        self._assumption: object = None
+        self.assumption: object = None
 
     def assume(self, assumption: object) -> None:
         """Names what all results rest on beside their reads. A different one forgets them all."""
-        if assumption is not self._assumption:
-            if assumption != self._assumption:
-                self._results.clear()
-                self._readers.clear()
-            self._assumption = assumption
+        if assumption != self.assumption:
+            self._results.clear()
+            self._readers.clear()
+        self.assumption = assumption
 
     def recall(self, key: Hashable, compute: Callable[..., Result], *arguments: object) -> Result:
         outer = self._reading
         if outer is not None:
             outer.add(key)
         if known := self._results.get(key):
-            return cast(Result, known[0])
+            result: Result = known[0]
+            return result
         self._reading = reads = set[Hashable]()
         try:
             result = compute(*arguments)

@@ -1,11 +1,13 @@
 """Pods, and the objects that govern them."""
 
 from datetime import datetime
+from functools import cached_property
 
 from pydantic import field_validator
 
-from models.cluster.base import KubeObject, Requirement, Selector, Slim, WithConditions, at
+from models.cluster.base import KubeObject, Requirement, Selector, Shared, Slim, WithConditions, at
 from models.cluster.node import Node, Taint
+from models.cluster.quantity import quantity
 
 
 class Container(Slim):
@@ -13,6 +15,13 @@ class Container(Slim):
     restart_policy: str | None = None
     requests: dict[str, str] = at("resources.requests", {})
     limits: dict[str, str] = at("resources.limits", {})
+
+    @cached_property
+    def amounts(self) -> dict[str, float] | None:
+        """What it asks for, a limit standing in for a missing request. None if any is unreadable."""
+        amounts = {name: quantity(text) for name, text in (self.limits | self.requests).items()}
+        readable = {name: amount for name, amount in amounts.items() if amount is not None}
+        return readable if len(readable) == len(amounts) else None
 
 
 class ContainerStatus(Slim):
@@ -57,16 +66,16 @@ class ClaimReference(Slim):
 
 class Pod(WithConditions):
     node_name: str = at("spec.nodeName", "")
-    containers: tuple[Container, ...] = at("spec.containers", ())
-    init_containers: tuple[Container, ...] = at("spec.initContainers", ())
+    containers: Shared[Container] = at("spec.containers", ())
+    init_containers: Shared[Container] = at("spec.initContainers", ())
     overhead: dict[str, str] | None = at("spec.overhead")
     runtime_class: str = at("spec.runtimeClassName", "")
     priority: int | None = at("spec.priority")
     node_selector: dict[str, str] | None = at("spec.nodeSelector")
-    node_terms: tuple[NodeTerm, ...] = at(
+    node_terms: Shared[NodeTerm] = at(
         "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms", ()
     )
-    tolerations: tuple[Toleration, ...] = at("spec.tolerations", ())
+    tolerations: Shared[Toleration] = at("spec.tolerations", ())
     disk_empty_dirs: tuple[str, ...] = at("spec.volumes", ())
     claims: tuple[ClaimReference, ...] = at("spec.resourceClaims", ())
     generated_claims: tuple[ClaimReference, ...] = at("status.resourceClaimStatuses", ())
@@ -75,8 +84,8 @@ class Pod(WithConditions):
     phase: str = at("status.phase", "Pending")
     message: str = at("status.message", "")
     started_at: datetime | None = at("status.startTime")
-    statuses: tuple[ContainerStatus, ...] = at("status.containerStatuses", ())
-    init_statuses: tuple[ContainerStatus, ...] = at("status.initContainerStatuses", ())
+    statuses: Shared[ContainerStatus] = at("status.containerStatuses", ())
+    init_statuses: Shared[ContainerStatus] = at("status.initContainerStatuses", ())
 
     @field_validator("disk_empty_dirs", mode="before")
     @classmethod

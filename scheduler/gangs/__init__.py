@@ -22,6 +22,8 @@ _READERS = (
     pytorch.READER,
     kueue.JOB_READER,
 )
+_BY_JOB = _READERS.index(kueue.JOB_READER)
+_MARKS = frozenset(mark for reader in _READERS for mark in reader.marks)
 _GangId = tuple[int, str]
 
 
@@ -51,18 +53,21 @@ class Gang:
 def gang_of(snapshot: Snapshot, policy: Policy, pod: Pod) -> Gang | None:
     """The pod's gang. Its label is enough: without the group's object, every member is needed."""
     identity = _identify(pod)
-    return _gang(snapshot, policy, identity) if identity else None
+    if identity is None or (identity[0] == _BY_JOB and not kueue.workload_of_job(snapshot, pod)):
+        return None
+    return _gang(snapshot, policy, identity)
 
 
 def _identify(pod: Pod) -> _GangId | None:
-    for number, reader in enumerate(_READERS):
-        if name := reader.group_of(pod):
+    unmarked = _MARKS.isdisjoint(pod.labels) and _MARKS.isdisjoint(pod.annotations)
+    for number in (_BY_JOB,) if unmarked else range(len(_READERS)):
+        if name := _READERS[number].group_of(pod):
             return number, f"{pod.namespace}/{name}"
     return None
 
 
 def _counted_in(pod: Pod) -> _GangId | None:
-    return None if pod.deleted_at or pod.phase == "Failed" or pod.daemon_set else _identify(pod)
+    return None if pod.deleted_at or pod.phase == "Failed" else _identify(pod)
 
 
 _MEMBERS: Index[Pod, Pod] = Index(Pod, _counted_in, itself)
@@ -73,9 +78,9 @@ def _gang(snapshot: Snapshot, _policy: Policy, identity: _GangId) -> Gang | None
     reader, key = _READERS[identity[0]], identity[1]
     found = snapshot.find(_MEMBERS, identity)
     pods = [found[each] for each in sorted(found)]
-    shape = reader.shape(snapshot, key, pods) if pods else None
-    if shape is None:
+    if not pods:
         return None
+    shape = reader.shape(snapshot, key, pods)
     members = [pod for pod in pods if pod.node_name and not pod.finished]
     nodes = critical = frozenset([pod.node_name for pod in members])
     if len(nodes) > 1:

@@ -7,10 +7,12 @@ from models.cluster.pod import Pod
 from models.snapshot import Snapshot
 from scheduler.gangs.quorum import Quorum, Reader, Shape
 
+_GROUP = "scheduling.x-k8s.io/pod-group"
+
 
 def _shape(snapshot: Snapshot, key: str, members: Sequence[Pod]) -> Shape:
     group = snapshot.get(CoschedulingPodGroup, key)
     return Shape(Quorum(members, group.min_member if group else None))
 
 
-READER = Reader("coscheduling", lambda pod: pod.labels.get("scheduling.x-k8s.io/pod-group"), _shape)
+READER = Reader("coscheduling", (_GROUP,), lambda pod: pod.labels.get(_GROUP), _shape)

@@ -2,8 +2,11 @@
 
 from scheduler.gangs.quorum import Quorum, Reader, Shape
 
+_NAME = "jobset.sigs.k8s.io/jobset-name"
+
 READER = Reader(
     "JobSet",
-    lambda pod: pod.labels.get("jobset.sigs.k8s.io/jobset-name"),
+    (_NAME,),
+    lambda pod: pod.labels.get(_NAME),
     lambda _snapshot, _key, members: Shape(Quorum(members)),
 )

@@ -10,6 +10,7 @@ from scheduler.gangs.quorum import MOST_SUBGROUPS, Colocation, Quorum, Reader, S
 from scheduler.reading import go_duration
 from scheduler.topology import level_label
 
+_GROUP = "pod-group-name"
 _DEEPEST = 32
 
 
@@ -79,4 +80,4 @@ def _tree_problem(sub_groups: Sequence[SubGroup]) -> str | None:
     return None
 
 
-READER = Reader("KAI", lambda pod: pod.annotations.get("pod-group-name"), _shape)
+READER = Reader("KAI", (_GROUP,), lambda pod: pod.annotations.get(_GROUP), _shape)

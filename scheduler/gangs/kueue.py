@@ -9,18 +9,19 @@ from scheduler.gangs.quorum import MOST_MEMBERS, Colocation, Quorum, Reader, Sha
 from scheduler.reading import whole_number
 
 POD_SET = "kueue.x-k8s.io/podset"
+# A group's name is its Workload's, and is there before admission adds the annotation.
+_NAMING = (
+    "kueue.x-k8s.io/pod-group-name",
+    "kueue.x-k8s.io/workload",
+    "kueue.x-k8s.io/prebuilt-workload-name",
+)
 _WORKLOADS_BY_JOB: Index[KueueWorkload, KueueWorkload] = Index(
     KueueWorkload, lambda workload: workload.labels.get("kueue.x-k8s.io/job-uid"), itself
 )
 
 
 def _workload_name(pod: Pod) -> str | None:
-    # The group's name is its Workload's, and is there before admission adds the annotation.
-    for key in (
-        "kueue.x-k8s.io/pod-group-name",
-        "kueue.x-k8s.io/workload",
-        "kueue.x-k8s.io/prebuilt-workload-name",
-    ):
+    for key in _NAMING:
         if name := pod.annotations.get(key) or pod.labels.get(key):
             return name
     return None
@@ -35,11 +36,15 @@ def _job_name(pod: Pod) -> str | None:
     return owner.name if owner and owner.kind == "Job" else None
 
 
-def _of_job(snapshot: Snapshot, _key: str, members: Sequence[Pod]) -> Shape | None:
-    owner = members[0].controller
+def workload_of_job(snapshot: Snapshot, pod: Pod) -> KueueWorkload | None:
+    owner = pod.controller
     workloads = snapshot.find(_WORKLOADS_BY_JOB, owner.uid if owner else "")
     current = [key for key, workload in workloads.items() if not workload.has("Finished")]
-    return _shape(workloads[min(current)], members) if current else None
+    return workloads[min(current)] if current else None
+
+
+def _of_job(snapshot: Snapshot, _key: str, members: Sequence[Pod]) -> Shape:
+    return _shape(workload_of_job(snapshot, members[0]), members)
 
 
 def _shape(workload: KueueWorkload | None, members: Sequence[Pod]) -> Shape:
@@ -60,6 +65,6 @@ def _shape(workload: KueueWorkload | None, members: Sequence[Pod]) -> Shape:
     return Shape(Quorum(members, size), colocations)
 
 
-READER = Reader("Kueue", _workload_name, _named)
-JOB_READER = Reader("Kueue", _job_name, _of_job)
-"""For a Job whose pods do not name their Workload."""
+READER = Reader("Kueue", _NAMING, _workload_name, _named)
+JOB_READER = Reader("Kueue", (), _job_name, _of_job)
+"""For a Job whose pods do not name their Workload. Without one, a Job is no gang."""

@@ -32,4 +32,4 @@ def _shape(_snapshot: Snapshot, _key: str, members: Sequence[Pod]) -> Shape:
     return Shape(Quorum(members), [Colocation(level, members)] if level else [], problems)
 
 
-READER = Reader("LeaderWorkerSet", _group_of, _shape)
+READER = Reader("LeaderWorkerSet", (_NAME, _GROUP_KEY), _group_of, _shape)

@@ -7,13 +7,15 @@ from models.cluster.pod import Pod
 from models.snapshot import Snapshot
 from scheduler.gangs.quorum import Quorum, Reader, Shape
 
+_JOB = "training.kubeflow.org/job-name"
+
 
 def is_master(pod: Pod) -> bool:
     return pod.labels.get("training.kubeflow.org/replica-type") == "master"
 
 
 def _group_of(pod: Pod) -> str | None:
-    name = pod.labels.get("training.kubeflow.org/job-name")
+    name = pod.labels.get(_JOB)
     if name and (owner := pod.controller) and owner.kind != "PyTorchJob":
         return f"{name}.{owner.kind.lower()}"
     return name
@@ -27,4 +29,4 @@ def _shape(snapshot: Snapshot, key: str, members: Sequence[Pod]) -> Shape:
     return Shape(Quorum(members, job.min_available or job.min_replicas or every_replica or None))
 
 
-READER = Reader("Kubeflow", _group_of, _shape)
+READER = Reader("Kubeflow", (_JOB,), _group_of, _shape)

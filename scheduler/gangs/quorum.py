@@ -66,10 +66,12 @@ class Reader(NamedTuple):
     """One gang system."""
 
     system: str
+    marks: tuple[str, ...]
+    """The labels and annotations, at least one of which each member has."""
     group_of: Callable[[Pod], str | None]
     """The name of the pod's gang within its namespace, from the pod alone."""
-    shape: Callable[[Snapshot, str, Sequence[Pod]], Shape | None]
-    """Given `namespace/name` and the members, none failed or terminating. None if they are no gang."""
+    shape: Callable[[Snapshot, str, Sequence[Pod]], Shape]
+    """Given `namespace/name` and the members, none failed or terminating."""
 
 
 def by_label(pods: Iterable[Pod], label: str) -> dict[str, list[Pod]]:

@@ -7,6 +7,8 @@ from models.cluster.pod import Pod
 from models.snapshot import Snapshot
 from scheduler.gangs.quorum import Quorum, Reader, Shape, by_label
 
+_CLUSTER = "ray.io/cluster"
+
 
 def is_head(pod: Pod) -> bool:
     return pod.labels.get("ray.io/node-type") == "head"
@@ -30,4 +32,4 @@ def _shape(snapshot: Snapshot, key: str, members: Sequence[Pod]) -> Shape:
     return Shape(Quorum(parts=[*parts, *map(Quorum, workers.values())]))
 
 
-READER = Reader("KubeRay", lambda pod: pod.labels.get("ray.io/cluster"), _shape)
+READER = Reader("KubeRay", (_CLUSTER,), lambda pod: pod.labels.get(_CLUSTER), _shape)

@@ -8,11 +8,11 @@ from models.snapshot import Snapshot
 from scheduler.gangs.quorum import Quorum, Reader, Shape
 
 _TASK = "volcano.sh/task-spec"
+_GROUP = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
 
 
 def _group_of(pod: Pod) -> str | None:
-    marks = pod.annotations
-    return marks.get("scheduling.k8s.io/group-name") or marks.get("scheduling.volcano.sh/group-name")
+    return pod.annotations.get(_GROUP[0]) or pod.annotations.get(_GROUP[1])
 
 
 def _shape(snapshot: Snapshot, key: str, members: Sequence[Pod]) -> Shape:
@@ -28,4 +28,4 @@ def _shape(snapshot: Snapshot, key: str, members: Sequence[Pod]) -> Shape:
     return Shape(Quorum(members, group.min_member, tasks))
 
 
-READER = Reader("Volcano", _group_of, _shape)
+READER = Reader("Volcano", _GROUP, _group_of, _shape)

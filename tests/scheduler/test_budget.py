@@ -1,0 +1,69 @@
+import pytest
+
+from models.ledger import Ledger
+from scheduler.budget import Budget
+from tests.builders import kai_topology, node, snapshot_of
+from tests.scheduler.scenes import claims, nodes, planned, policy, spec
+
+RACK = "example.com/rack"
+RACKS = [*nodes("abc", labels={RACK: "r1"}), *nodes("def", labels={RACK: "r2"})]
+
+
+def test_nodes_that_are_down_use_up_the_budget_and_are_named():
+    snapshot = snapshot_of(node("a", cordoned=True), node("b", ready=False), nodes("cdefghij"))
+    budget = Budget(snapshot, policy("20%"), Ledger())
+    assert (budget.limit, budget.unavailable) == (2, {"a", "b"})
+    assert "not by our work: a, b" in budget.refusal(["c"], "repair")
+    assert budget.refusal(["b"], "repair") is None
+
+
+def test_nodes_are_granted_all_together_or_not_at_all():
+    budget = Budget(snapshot_of(nodes("abcd")), policy(3), claims("a"))
+    assert budget.refusal("bcd", "upgrade") and not budget.refusal("bc", "upgrade")
+    budget.take("bc")
+    assert budget.refusal("d", "upgrade") and not budget.refusal("ab", "upgrade")
+
+
+@pytest.mark.parametrize(
+    ("places", "claimed", "purpose", "granted"),
+    [
+        (3, "ab", "upgrade", False),
+        (3, "ab", "maintenance", False),
+        (3, "ab", "repair", True),
+        (3, "abc", "repair", False),
+        (1, "", "upgrade", True),
+    ],
+)
+def test_the_last_parallel_place_is_for_a_repair(places, claimed, purpose, granted):
+    snapshot = snapshot_of(nodes("abc"), node("d", ready=False))
+    budget = Budget(snapshot, policy(budget={"maxParallel": places}), claims(claimed))
+    assert (budget.refusal("d", purpose) is None) == granted
+
+
+@pytest.mark.parametrize(("ours", "its", "room"), [(6, "67%", 2), (1, "100%", 1)])
+def test_a_specs_budget_is_over_its_nodes_and_only_tightens(ours, its, room):
+    asked = spec(maxUnavailable=its, nodeSelector={RACK: "r1"})
+    assert Budget(snapshot_of(RACKS), policy(ours), Ledger(), asked).room("upgrade") == room
+
+
+@pytest.mark.parametrize(
+    ("limits", "refused"),
+    [
+        ({"pools": [{"name": "p", "nodeSelector": {RACK: "r1"}, "maxUnavailable": 1}]}, "b"),
+        ({"levels": [{"level": RACK, "maxUnavailable": 1}]}, "b"),
+        ({"levels": [{"level": "rack", "maxUnavailable": "34%"}]}, "b"),
+        ({"levels": [{"level": "rack", "maxDomains": 1}]}, "d"),
+    ],
+)
+def test_pools_and_levels_have_budgets_by_label_or_topology_alias(limits, refused):
+    snapshot = snapshot_of(RACKS, kai_topology("t", {RACK: "rack"}))
+    budget = Budget(snapshot, policy(budget=limits), claims("a"))
+    assert [name for name in "bd" if budget.refusal(name, "upgrade")] == [refused]
+
+
+@pytest.mark.parametrize("aliases", [{"zone": "rack", RACK: "rack"}, {"rack": None, RACK: "rack"}])
+def test_an_ambiguous_alias_is_ignored_and_reported(aliases):
+    rules = policy(budget={"levels": [{"level": "rack", "maxUnavailable": 1}]})
+    first, second = planned(snapshot_of(RACKS, kai_topology("t", aliases)), rules).warnings
+    assert "alias rack is ignored" in first
+    assert "no node has the label rack" in second
