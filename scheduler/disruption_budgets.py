@@ -22,13 +22,13 @@ def budgets_of(snapshot: Snapshot, pod: Pod) -> list[DisruptionBudget]:
     by_label = snapshot.memo.recall((_by_label, pod.namespace), _by_label, snapshot, pod.namespace)
     if not by_label:
         return []
-    selecting = sorted(
-        key
-        for label in (None, *pod.labels.items())
-        for key, selector in by_label.get(label, ())
-        if selector.matches(pod.labels)
-    )
-    return [budget for key in selecting if (budget := snapshot.get(DisruptionBudget, key))]
+    labels = pod.labels
+    budgets = []
+    for label in (None, *labels.items()):
+        for key, selector in by_label.get(label, ()):
+            if selector.matches(labels) and (budget := snapshot.get(DisruptionBudget, key)):
+                budgets.append(budget)
+    return sorted(budgets, key=lambda budget: budget.name) if len(budgets) > 1 else budgets
 
 
 def _by_label(snapshot: Snapshot, namespace: str) -> _ByLabel:

@@ -1,6 +1,8 @@
 """`upgrade plan` and `node explain`: what would happen, without doing any of it."""
 
-from collections.abc import Collection, Mapping
+import gc
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 
 from models import keys
@@ -26,6 +28,19 @@ from scheduler.work import work_on
 _MOST_WARNINGS_OF_A_KIND = 20
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A plan makes many objects and no garbage cycles, so each collection would walk every pod in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def plan_upgrade(
     snapshot: Snapshot, policy: Policy, ledger: Ledger, spec: UpgradeSpec, now: datetime
 ) -> Plan:

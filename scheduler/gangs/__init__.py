@@ -67,7 +67,8 @@ def _identify(pod: Pod) -> _GangId | None:
 
 
 def _counted_in(pod: Pod) -> _GangId | None:
-    return None if pod.deleted_at or pod.phase == "Failed" else _identify(pod)
+    identity = _identify(pod)
+    return identity if identity and not pod.deleted_at and pod.phase != "Failed" else None
 
 
 _MEMBERS: Index[Pod, Pod] = Index(Pod, _counted_in, itself)
