@@ -1,12 +1,32 @@
 """`gpurefit upgrade`."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from cli.options import File, Format, Output, UpgradeArgument, Wait
+from cli.options import File, Format, Now, Output, PolicyFile, SnapshotFile, UpgradeArgument, Wait
 
 app = typer.Typer(help="Plan, start and steer driver upgrades.", no_args_is_help=True)
+
+Html = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Also write one self-contained page, with a rack map.")
+]
+
+
+@app.command()
+def plan(
+    file: File,
+    snapshot: SnapshotFile = None,
+    policy: PolicyFile = None,
+    now: Now = None,
+    output: Output = Format.TEXT,
+    html: Html = None,
+) -> None:
+    """Show an upgrade's waves, the jobs it would hit and what would block it. It writes nothing."""
+    from cli.run import plan
+
+    plan.plan(file, snapshot, policy, now, output, html)
 
 
 @app.command()
@@ -35,6 +55,21 @@ def status(
     from cli.run import upgrade
 
     upgrade.status(name, watch, output)
+
+
+@app.command()
+def report(
+    name: Annotated[str | None, typer.Argument(help="The upgrade's name. By default, the latest.")] = None,
+    snapshot: SnapshotFile = None,
+    policy: PolicyFile = None,
+    now: Now = None,
+    output: Output = Format.TEXT,
+    html: Html = None,
+) -> None:
+    """Show what a running or finished upgrade did to each node. It writes nothing."""
+    from cli.run import report
+
+    report.report(name, snapshot, policy, now, output, html)
 
 
 def _steering(

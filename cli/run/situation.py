@@ -5,16 +5,21 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from cli.options import Global
-from cli.run.command import read_bytes, read_file
+from cli.run.command import Failure, read_bytes, read_file
 from cli.views.text import note
+from kube import paths
 from kube.cluster import connect
 from models import keys
+from models.cluster.pod import Pod
 from models.document import InputError
 from models.ledger import Ledger
 from models.listing import read_listing
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.stored import LedgerDamaged, our_configmap, read_ledger, read_policy
+
+_GET_FLEET = "kubectl get nodes,pods,poddisruptionbudgets -A -o json"
+_GET_CONFIGMAPS = f"kubectl get configmaps -n {keys.NAMESPACE} -o json"
 
 
 @dataclass(frozen=True)
@@ -23,34 +28,79 @@ class Situation:
     policy: Policy
     ledger: Ledger
     now: datetime
+    warnings: list[str]
+    """What could not be seen."""
+
+    def warn(self) -> None:
+        for warning in self.warnings:
+            note(f"warning: {warning}")
 
 
 async def look(
-    command: str, snapshot_file: Path | None, policy_file: Path | None, now: str | None
+    command: str,
+    snapshot_file: Path | None,
+    policy_file: Path | None,
+    now: str | None,
+    *,
+    needs_nodes: bool = False,
+    needs_ledger: bool = False,
+    warn: bool = True,
 ) -> Situation:
-    """It needs no Temporal, and writes nothing."""
+    """It needs no Temporal, and writes nothing. What is missing but not needed draws a warning.
+
+    A command that may yet refuse its input warns later, so that the refusal is its only line.
+    """
     moment = _parse_time(now) if now is not None else None
     policy = read_file(Policy, policy_file) if policy_file else None
     if snapshot_file:
-        content = read_bytes(snapshot_file)
-        try:
-            snapshot, warnings = read_listing(content)
-        except InputError as error:
-            raise InputError(f"{snapshot_file}: {error}") from None
+        snapshot, warnings = _read_snapshot(snapshot_file, needs_nodes, needs_ledger)
     else:
-        async with connect(command, Global.context) as cluster:
-            snapshot = cluster.snapshot
-            hidden = sorted({path.rpartition("/")[2] for path in cluster.cache.forbidden})
-            warnings = [f"not allowed to list {', '.join(hidden)}; reckoning without them"] if hidden else []
+        snapshot, warnings = await _read_cluster(command, needs_ledger)
     try:
         ledger = read_ledger(our_configmap(snapshot, keys.LEDGER_CONFIGMAP))
     except LedgerDamaged as damage:
+        if needs_ledger:
+            raise Failure(str(damage)) from None
         ledger = Ledger()
-        warnings.append(str(damage))
-    for warning in warnings:
-        note(f"warning: {warning}")
-    policy = policy or read_policy(our_configmap(snapshot, keys.POLICY_CONFIGMAP))
-    return Situation(snapshot, policy, ledger, moment or datetime.now(UTC))
+        warnings.append(f"{damage}; reckoning without claims")
+    stored_policy = our_configmap(snapshot, keys.POLICY_CONFIGMAP)
+    if not (policy or stored_policy):
+        absent = f"found no ConfigMap {keys.NAMESPACE}/{keys.POLICY_CONFIGMAP}"
+        warnings.append(f"{absent}; using the default policy (--policy FILE names another)")
+    policy = policy or read_policy(stored_policy)
+    situation = Situation(snapshot, policy, ledger, moment or datetime.now(UTC), warnings)
+    if warn:
+        situation.warn()
+    return situation
+
+
+def _read_snapshot(file: Path, needs_nodes: bool, needs_ledger: bool) -> tuple[Snapshot, list[str]]:
+    content = read_bytes(file)
+    try:
+        snapshot, warnings = read_listing(content)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+    if not snapshot.nodes:
+        lack = f"{file} holds no nodes; write it with `{_GET_FLEET}`"
+        if needs_nodes:
+            raise InputError(lack)
+        warnings.append(lack)
+    if not snapshot.all(Pod):
+        warnings.append(f"{file} holds no pods, so every node looks idle; write it with `{_GET_FLEET}`")
+    if needs_ledger and not our_configmap(snapshot, keys.LEDGER_CONFIGMAP):
+        raise InputError(f"{file} holds no ledger; append the output of `{_GET_CONFIGMAPS}`")
+    return snapshot, warnings
+
+
+async def _read_cluster(command: str, needs_ledger: bool) -> tuple[Snapshot, list[str]]:
+    async with connect(command, Global.context) as cluster:
+        forbidden = cluster.cache.forbidden
+    if needs_ledger and paths.OUR_CONFIGMAPS in forbidden:
+        raise Failure(f"not allowed to list configmaps in namespace {keys.NAMESPACE}, where the ledger is")
+    # These two serve only a cache that goes on watching.
+    hidden = sorted({path.rpartition("/")[2] for path in forbidden - {paths.DEFINITIONS, paths.OUR_JOBS}})
+    warnings = [f"not allowed to list {', '.join(hidden)}; reckoning without them"] if hidden else []
+    return cluster.snapshot, warnings
 
 
 def _parse_time(text: str) -> datetime:

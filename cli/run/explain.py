@@ -1,0 +1,23 @@
+"""`gpurefit node explain`."""
+
+from pathlib import Path
+
+from cli.options import Format
+from cli.run.command import command
+from cli.run.situation import look
+from cli.views.explain import print_explanation
+from cli.views.text import print_json
+from scheduler import plan
+
+
+@command
+async def explain_node(
+    node: str, snapshot: Path | None, policy: Path | None, now: str | None, output: Format
+) -> None:
+    seen = await look("node explain", snapshot, policy, now, needs_nodes=True, warn=False)
+    explanation = plan.explain_node(seen.snapshot, seen.policy, seen.ledger, node, seen.now)
+    seen.warn()
+    if output == Format.JSON:
+        print_json(explanation)
+    else:
+        print_explanation(explanation)

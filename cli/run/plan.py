@@ -1,0 +1,45 @@
+"""`gpurefit upgrade plan`."""
+
+from pathlib import Path
+
+from cli.options import Format
+from cli.run.command import command, read_file
+from cli.run.page_file import write_page
+from cli.run.situation import Situation, look
+from cli.views.plan import plan_page, print_plan
+from cli.views.text import print_json
+from models.document import InputError
+from models.upgrade import UpgradeSpec
+from scheduler.plan import plan_upgrade
+from scheduler.steering import rival_refusal, spec_refusal
+
+
+@command
+async def plan(
+    file: Path, snapshot: Path | None, policy: Path | None, now: str | None, output: Format, html: Path | None
+) -> None:
+    spec = read_file(UpgradeSpec, file)
+    seen = await look("upgrade plan", snapshot, policy, now, needs_nodes=True, warn=False)
+    if refusal := spec_refusal(seen.snapshot, seen.policy, spec):
+        raise InputError(refusal)
+    result = plan_upgrade(seen.snapshot, seen.policy, seen.ledger, spec, seen.now)
+    result.warnings[:0] = _obstacles_to_starting(seen, spec)
+    if html:
+        write_page(html, plan_page(result), seen.warnings)
+    seen.warn()
+    if output == Format.JSON:
+        print_json(result)
+    else:
+        print_plan(result)
+
+
+def _obstacles_to_starting(seen: Situation, spec: UpgradeSpec) -> list[str]:
+    """They pass, and a person may well plan meanwhile, so they are warnings and not errors."""
+    ledger, obstacles = seen.ledger, []
+    if ledger.stop:
+        obstacles.append(f"the engine is stopped ({ledger.stop}); `gpurefit go` resumes it")
+    if ledger.breaker:
+        obstacles.append(f"the breaker is open ({ledger.breaker.reason}); `gpurefit breaker reset` closes it")
+    if rival := rival_refusal(seen.snapshot, seen.policy, ledger, spec):
+        obstacles.append(f"it cannot start yet: {rival}")
+    return obstacles

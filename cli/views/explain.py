@@ -1,0 +1,45 @@
+"""One node, for a person who wonders whether it can be drained."""
+
+from cli.views.tables import Table, jobs_table, number, print_facts, print_list
+from cli.views.text import say
+from models.plan import BlockerNote, NodeExplanation
+from scheduler.wording import counted, some
+
+
+def print_explanation(node: NodeExplanation) -> None:
+    say(f"Node {node.node}: {node.state}")
+    vendor = f" ({node.vendor})" if node.vendor else ""
+    facts = [
+        ("Held by", node.owner or ""),
+        ("Reason", node.reason),
+        ("GPUs", f"{number(node.gpus_in_use)} of {node.gpus} in use{vendor}"),
+        ("A drain", _drain(node)),
+        ("No room", node.no_room or ""),
+    ]
+    print_facts([(label, value) for label, value in facts if value])
+    Table("Faults", ["Action", "Reason"], [[each.action, each.reason] for each in node.faults]).print()
+    Table("Blockers", ["Clears", "Reason"], [[_clears(each), each.reason] for each in node.blockers]).print()
+    print_list("GPU holders", node.gpu_holders)
+    gangs = [
+        [each.gang, each.system, str(each.members), "goes on" if each.survives else "stops", some(each.nodes)]
+        for each in node.gangs
+    ]
+    Table("Gangs", ["Gang", "System", "Pods", "Without this node", "Nodes"], gangs).print()
+    jobs_table("Jobs that a drain would hit", node.jobs).print()
+    print_list("Other pods that a drain would evict", sorted({*node.evictions} - {*node.gpu_holders}))
+    print_list("Pods that wait for this node and can run on no other", node.pinned)
+    print_list("Operands, stopped before a driver change", node.operands)
+    print_list("Warnings", node.warnings)
+
+
+def _drain(node: NodeExplanation) -> str:
+    if not node.evictions:
+        return "has nothing to evict"
+    cost = f"{counted(len(node.evictions), 'pod')}, with {number(node.gpu_hours_at_risk)} GPU-hours at risk"
+    if any(each.lasting for each in node.blockers):
+        return f"is blocked; it would evict {cost}"
+    return f"must wait; it would evict {cost}" if node.blockers else f"would evict {cost}"
+
+
+def _clears(blocker: BlockerNote) -> str:
+    return "needs a person" if blocker.lasting else "with time"

@@ -1,0 +1,129 @@
+"""A plan, as text and as a page."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from cli.views.looks import Look
+from cli.views.page import Page, Tile, rack_map
+from cli.views.tables import (
+    Table,
+    clock,
+    jobs_table,
+    number,
+    owners_table,
+    print_facts,
+    print_list,
+    reasons_table,
+)
+from cli.views.text import say
+from cli.views.timeline import Span, timeline
+from models.plan import Plan, Wave
+from models.values import roughly
+from scheduler.wording import counted, some
+
+_IDLE = Look("calm", "1", "idle, taken in this wave")
+_BUSY = Look("busy", "1*", "taken in this wave, with a job hit")
+_BLOCKED = Look("bad", "!", "blocked")
+_SKIPPED = Look("absent", "-", "skipped")
+_DONE = Look("good", "=", "already at the version")
+
+
+def print_plan(plan: Plan) -> None:
+    say(_title(plan))
+    print_facts(_facts(plan))
+    # What needs a person comes last, where a terminal leaves it in sight.
+    _waves_table(plan).print()
+    jobs_table("Jobs hit", plan.jobs).print()
+    if len(plan.jobs) > len({job.owner for job in plan.jobs}):
+        owners_table(plan.jobs).print()
+    reasons_table("Skipped", plan.skipped).print()
+    reasons_table("Blocked", plan.blocked).print()
+    print_list("Warnings", plan.warnings)
+
+
+def plan_page(plan: Plan) -> Page:
+    tiles = list(_tiles(plan))
+    racks = {node: rack for rack, nodes in plan.racks.items() for node in nodes}
+    every_node = [[tile.node, racks.get(tile.node, ""), tile.detail] for tile in sorted(tiles)]
+    rows = [
+        (f"wave {place}", [Span(wave.start, wave.start + wave.duration, *_look_of(wave))])
+        for place, wave in enumerate(plan.waves, 1)
+    ]
+    return Page(
+        title=_title(plan),
+        subtitle=f"As of {clock(plan.made_at)} UTC, if no job ends or starts. Nothing has been changed.",
+        facts=_facts(plan),
+        warnings=plan.warnings,
+        problems=[reasons_table("Blocked", plan.blocked), reasons_table("Skipped", plan.skipped)],
+        rack_map=rack_map(plan.racks, tiles),
+        timeline=timeline(rows, plan.made_at, plan.finish, plan.deadline),
+        tables=[owners_table(plan.jobs), jobs_table("Jobs hit", plan.jobs), _waves_table(plan)],
+        nodes=Table("Every node", ["Node", "Rack", "Plan"], every_node),
+    )
+
+
+def _title(plan: Plan) -> str:
+    return f"Plan for upgrade {plan.name}, to driver {plan.version}"
+
+
+def _facts(plan: Plan) -> list[tuple[str, str]]:
+    taken = sum(len(wave.nodes) for wave in plan.waves)
+    others = {"blocked": plan.blocked, "skipped": plan.skipped, "already done": plan.done}
+    nodes = [f"{taken} to upgrade", *(f"{len(each)} {kind}" for kind, each in others.items() if each)]
+    facts = [("Nodes", ", ".join(nodes))]
+    if plan.waves:
+        widest = max(len(wave.nodes) for wave in plan.waves)
+        stopped = sum(job.effect == "stops" for job in plan.jobs)
+        owners = counted(len({job.owner for job in plan.jobs}), "owner")
+        jobs = f"{stopped} stopped and {len(plan.jobs) - stopped} shrunk, of {owners}"
+        facts += [
+            (
+                "Waves",
+                f"{len(plan.waves)}, of up to {counted(widest, 'node')} (budget {plan.max_unavailable})",
+            ),
+            ("Duration", f"{roughly(plan.duration)}, until {clock(plan.finish)} UTC"),
+            ("Jobs hit", jobs if plan.jobs else "none"),
+            ("At risk", f"{number(plan.gpu_hours_at_risk)} GPU-hours"),
+        ]
+    if plan.deadline:
+        margin = plan.deadline - plan.finish
+        verdict = f"{roughly(abs(margin))} {'to spare' if margin >= timedelta() else 'too late'}"
+        facts.append(("Deadline", f"{clock(plan.deadline)} UTC, {verdict}"))
+    return facts
+
+
+def _waves_table(plan: Plan) -> Table:
+    brief = any(wave.duration < timedelta(minutes=1) for wave in plan.waves)
+    rows = [
+        [
+            f"{place} canary" if wave.canary else str(place),
+            clock(wave.start, seconds=brief),
+            roughly(wave.duration),
+            some(wave.nodes, 6 if len(wave.nodes) <= 6 else 4),
+            some(wave.jobs, 2) or "-",
+        ]
+        for place, wave in enumerate(plan.waves, 1)
+    ]
+    return Table("Waves", ["Wave", "Starts (UTC)", "Takes", "Nodes", "Jobs hit"], rows)
+
+
+def _look_of(wave: Wave) -> tuple[Look, str]:
+    nodes = counted(len(wave.nodes), "canary node" if wave.canary else "node")
+    return (_BUSY, f"{nodes}, {counted(len(wave.jobs), 'job')}") if wave.jobs else (_IDLE, nodes)
+
+
+def _tiles(plan: Plan) -> Iterator[Tile]:
+    jobs_on: dict[str, list[str]] = {}
+    for job in plan.jobs:
+        for node in job.nodes:
+            jobs_on.setdefault(node, []).append(job.job)
+    for place, wave in enumerate(plan.waves, 1):
+        when = f"wave {place}{' (canary)' if wave.canary else ''}, {clock(wave.start)} UTC"
+        for node in wave.nodes:
+            if jobs := jobs_on.get(node):
+                yield Tile(node, _BUSY, f"{place}*", f"{when}; hits {some(jobs)}")
+            else:
+                yield Tile(node, _IDLE, str(place), when)
+    yield from (Tile(node, _DONE, _DONE.glyph, _DONE.meaning) for node in plan.done)
+    for look, notes in ((_BLOCKED, plan.blocked), (_SKIPPED, plan.skipped)):
+        yield from (Tile(each.node, look, look.glyph, f"{look.meaning}: {each.reason}") for each in notes)

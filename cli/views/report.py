@@ -1,0 +1,127 @@
+"""A report, as text and as a page."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from statistics import median
+
+from cli.views.looks import Look
+from cli.views.page import Page, Tile, rack_map
+from cli.views.tables import Table, clipped, clock, jobs_table, owners_table, print_facts, print_list
+from cli.views.text import say
+from cli.views.timeline import Span, timeline
+from models.report import NodeReport, Report
+from models.values import roughly
+from scheduler.wording import some
+
+# Most in need of a person first.
+_LOOKS = {
+    look.meaning: look
+    for look in (
+        Look("bad", "X", "quarantined"),
+        Look("bad", "R", "rolled-back"),
+        Look("bad", "G", "given-back"),
+        Look("bad", "!", "blocked"),
+        Look("busy", ">", "active"),
+        Look("absent", "-", "skipped"),
+        Look("absent", "N", "not-taken"),
+        Look("absent", "?", "unknown"),
+        Look("calm", "·", "waiting"),
+        Look("good", "✓", "upgraded"),
+        Look("good", "=", "unchanged"),
+    )
+}
+_RANKS = {outcome: rank for rank, outcome in enumerate(_LOOKS)}
+
+
+def print_report(report: Report) -> None:
+    say(_title(report))
+    print_facts(_facts(report))
+    _nodes_table("Nodes", sorted(report.nodes, key=lambda node: _RANKS.get(node.outcome, 0))).print()
+    jobs_table("Jobs on the nodes still to be emptied", report.jobs_ahead).print()
+    print_list("Warnings", report.warnings)
+
+
+def report_page(report: Report) -> Page:
+    tiles = []
+    for node in report.nodes:
+        look, detail = _look_of(node.outcome), ": ".join(filter(None, (node.outcome, node.reason)))
+        tiles.append(Tile(node.node, look, look.glyph, detail))
+    taken = sorted((node for node in report.nodes if node.tries), key=lambda node: node.tries[0].started_at)
+    end = report.finished_at or report.made_at
+    jobs = report.jobs_ahead
+    return Page(
+        title=_title(report),
+        subtitle=f"As of {clock(report.made_at)} UTC.",
+        facts=_facts(report),
+        warnings=report.warnings,
+        problems=[_problems_table(report)],
+        rack_map=rack_map(report.racks, tiles),
+        timeline=timeline(
+            [(node.node, _spans(node, end)) for node in taken], report.started_at, end, report.deadline
+        ),
+        tables=[owners_table(jobs), jobs_table("Jobs on the nodes still to be emptied", jobs)],
+        nodes=_nodes_table("Every node", report.nodes),
+    )
+
+
+def _title(report: Report) -> str:
+    direction = "back from" if report.rolling_back else "to"
+    return f"Upgrade {report.name}, {direction} driver {report.version}: {report.phase}"
+
+
+def _facts(report: Report) -> list[tuple[str, str]]:
+    facts = [
+        ("Nodes", ", ".join(f"{count} {outcome}" for outcome, count in report.counts.items()) or "none"),
+        ("Started", f"{clock(report.started_at)} UTC"),
+    ]
+    if report.finished_at:
+        facts.append(("Ended", f"{clock(report.finished_at)} UTC, after {roughly(report.duration)}"))
+    else:
+        facts.append(("Running for", roughly(report.duration)))
+        facts += [("Now", clipped(report.reason))] if report.reason else []
+    if report.deadline:
+        facts.append(("Deadline", f"{clock(report.deadline)} UTC"))
+    spent = [node.out_of_service for node in report.nodes if node.finished_at and node.out_of_service]
+    if spent:
+        typical = timedelta(seconds=median(each.total_seconds() for each in spent))
+        facts.append(("Out of service", f"median {roughly(typical)} a node, longest {roughly(max(spent))}"))
+    return facts
+
+
+def _look_of(outcome: str) -> Look:
+    return _LOOKS.get(outcome) or Look("absent", "?", outcome)
+
+
+def _spans(node: NodeReport, end: datetime) -> list[Span]:
+    spans = []
+    for each in node.tries:
+        until = each.finished_at or end
+        text = f"{each.outcome}, {roughly(until - each.started_at)}"
+        spans.append(Span(each.started_at, until, _look_of(each.outcome), text))
+    return spans
+
+
+def _problems_table(report: Report) -> Table:
+    grouped = defaultdict(list)
+    for node in sorted(report.nodes, key=lambda node: _RANKS.get(node.outcome, 0)):
+        if _look_of(node.outcome).tone in ("bad", "absent"):
+            grouped[node.outcome, node.reason].append(node.node)
+    rows = [[some(nodes), outcome, reason] for (outcome, reason), nodes in grouped.items()]
+    return Table("Failed, blocked and left out", ["Nodes", "Outcome", "Reason"], rows)
+
+
+def _nodes_table(title: str, nodes: Sequence[NodeReport]) -> Table:
+    rows = [
+        [
+            node.node,
+            node.outcome + (f" ({len(node.tries)} tries)" if len(node.tries) > 1 else ""),
+            node.version_before or "-",
+            node.version_after or "-",
+            clock(node.started_at, seconds=True) if node.started_at else "-",
+            "-" if node.out_of_service is None else roughly(node.out_of_service),
+            node.reason,
+        ]
+        for node in nodes
+    ]
+    return Table(title, ["Node", "Outcome", "Before", "After", "Taken (UTC)", "Out for", "Reason"], rows)

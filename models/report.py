@@ -1,0 +1,55 @@
+"""What `upgrade report` answers."""
+
+from datetime import datetime
+from typing import Literal
+
+from models.history import Outcome
+from models.plan import JobHit
+from models.upgrade import Phase
+from models.values import Duration, Record
+
+Unvisited = Literal["active", "waiting", "blocked", "not-taken", "unknown"]
+"""What can be said of a node whose history has no last word on the upgrade."""
+
+
+class Try(Record):
+    """One time that the upgrade held the node."""
+
+    outcome: Outcome | Literal["active"]
+    reason: str = ""
+    started_at: datetime
+    finished_at: datetime | None = None
+
+
+class NodeReport(Record):
+    node: str
+    outcome: Outcome | Unvisited
+    reason: str = ""
+    version_before: str | None = None
+    version_after: str | None = None
+    """Only a validated version is given, so a quarantined node has none."""
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    out_of_service: Duration | None = None
+    """The time under the upgrade's claims. Time spent in quarantine is not counted."""
+    tries: list[Try] = []
+
+
+class Report(Record):
+    name: str
+    version: str
+    rolling_back: bool = False
+    phase: Phase
+    reason: str = ""
+    made_at: datetime
+    started_at: datetime
+    finished_at: datetime | None = None
+    duration: Duration
+    deadline: datetime | None = None
+    counts: dict[str, int] = {}
+    """Nodes by outcome."""
+    nodes: list[NodeReport] = []
+    jobs_ahead: list[JobHit] = []
+    """While it runs: the jobs on the nodes that it has yet to empty."""
+    racks: dict[str, list[str]] = {}
+    warnings: list[str] = []
