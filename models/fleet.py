@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from models.ledger import Breaker
 from models.values import Record
 
 
@@ -23,6 +24,7 @@ class BudgetUse(Record):
 class FleetStatus(Record):
     mode: str
     stopped: str | None
+    breaker: Breaker | None = None
     policy_error: str | None
     nodes: int
     budget: BudgetUse

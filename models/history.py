@@ -10,16 +10,22 @@ from pydantic import TypeAdapter, ValidationError
 from models.ledger import Purpose
 from models.values import Record
 
-KEPT = 10
+KEPT = 16
 
 
 class State(StrEnum):
     """Values of the node's state label."""
 
+    FAULTY = "faulty"
+    AWAITING_APPROVAL = "awaiting-approval"
+    AWAITING_WORK = "awaiting-work"
     CORDONED = "cordoned"
     DRAINING = "draining"
     INSTALLING = "installing"
     REBOOTING = "rebooting"
+    RESETTING = "resetting"
+    POWER_CYCLING = "power-cycling"
+    REPLACING = "replacing"
     VALIDATING = "validating"
     HELD = "held"
     QUARANTINED = "quarantined"
@@ -31,6 +37,11 @@ class Outcome(StrEnum):
     REBOOTED = "rebooted"
     HELD = "held"
     RELEASED = "released"
+    REPAIRED = "repaired"
+    CLEARED = "cleared"
+    REPLACED = "replaced"
+    PAUSED = "paused"
+    HANDED_OVER = "handed-over"
     SKIPPED = "skipped"
     ROLLED_BACK = "rolled-back"
     GIVEN_BACK = "given-back"
@@ -61,6 +72,12 @@ class Visit(Record):
     boot_id: str | None = None
     gpus: int = 0
     """How many the node offered before."""
+    changed: bool = False
+    """Whether it was handed over with a change that had not been validated."""
+    faults: list[str] = []
+    faulted_at: datetime | None = None
+    evidence: str | None = None
+    """The name of a ConfigMap, which expires."""
 
 
 class Baseline(Record):

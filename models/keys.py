@@ -27,6 +27,14 @@ HOLD = "gpurefit/hold"
 # "<boot ID> <reason>": pods cannot start on the node. It is a fault for as long as that boot lasts.
 SUSPECT = "gpurefit/suspect"
 HISTORY = "gpurefit/history"
+INCIDENT = "gpurefit/incident"
+ALERTS = "gpurefit/alerts"
+# What the other controllers' opt-outs were before we set them.
+OPT_OUTS = "gpurefit/opt-outs"
+# "<token> <command>": what is about to be sent to the node's BMC, and must never be sent again.
+POWER = "gpurefit/power"
+# Set by a person: how many GPUs the node should offer.
+EXPECTED_GPUS = "gpurefit/expected-gpus"
 
 # Node taints.
 DRIVER_CHANGE_TAINT = "gpurefit/driver-change"
@@ -36,6 +44,13 @@ OUTDATED_TAINT = "gpurefit/outdated"
 TASK = "gpurefit/task"
 NODE_UID = "gpurefit/node-uid"
 MANAGED_BY = "app.kubernetes.io/managed-by"
+# On a Job that outlives its claim if it fails.
+KEEP_FAILED = "gpurefit/keep-failed"
+# On a ConfigMap that holds evidence.
+EVIDENCE = "gpurefit/evidence"
+
+# Annotation of a test pod, which it reads as a file.
+TEST_CONFIG = "gpurefit/test-config"
 
 # Annotations of users' pods and workloads.
 INIT_TIMEOUT = "gpurefit/init-timeout"
@@ -60,6 +75,14 @@ def maintenance_id(node: str) -> str:
 
 def remediation_id(node: str) -> str:
     return f"remediation/{node}"
+
+
+def notice_id(topic: str, occasion: str) -> str:
+    return f"notice/{topic}/{occasion}"
+
+
+def evidence_name(incident: str) -> str:
+    return f"gpurefit-evidence-{incident}"
 
 
 def pod_init_id(namespace: str, workload_uid: str) -> str:

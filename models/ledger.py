@@ -28,6 +28,8 @@ class Claim(Record):
     """Shared by nodes that were claimed together; all are cordoned before any is drained."""
     evict_after: datetime | None = None
     """Set on a node that is cordoned early: until then its GPU work may run to its end."""
+    by_person: bool | None = None
+    """Set on a repair that a person asked for, which the breaker does not hold."""
 
 
 class Breaker(Record):
@@ -44,6 +46,7 @@ class Ledger(Record):
     upgrades: dict[str, UpgradeRecord] = {}
     breaker: Breaker | None = None
     """While it is open, no automatic claim is granted."""
+    breaker_reset_at: datetime | None = None
     stop: str = Field(default="", exclude=True)
     """Why the engine is stopped; empty while it runs. Stored under a key of its own."""
 

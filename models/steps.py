@@ -1,13 +1,15 @@
 """What workflows and their activities say to each other. Names and small summaries only."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from pydantic import Field
 
 from models.history import Outcome
+from models.incident import Incident
 from models.ledger import Claim, Purpose
 from models.policy import Policy
+from models.repair import Prescription, Rung
 from models.upgrade import Command, UpgradeSpec, UpgradeStatus
 from models.values import Duration, Input, Name, NodeName, Record, Text, Version
 
@@ -20,6 +22,7 @@ class Limits(Record):
     reboot: Duration
     validation: Duration
     test: Duration | None = None
+    evidence: Duration = timedelta(minutes=2)
 
     @classmethod
     def of(cls, policy: Policy) -> "Limits":
@@ -29,6 +32,7 @@ class Limits(Record):
             reboot=policy.reboot.timeout,
             validation=policy.validation.timeout,
             test=policy.validation.job_timeout if policy.validation.job else None,
+            evidence=policy.remediation.evidence_timeout,
         )
 
 
@@ -44,6 +48,8 @@ class Ticket(Record):
     """Whether the node came with a change that was never validated."""
     roll_back: bool = False
     """Whether a failure after the install is answered by installing `previous`."""
+    incident: Incident | None = None
+    """What a repair is for."""
 
 
 class NodeUpgradeSpec(Input):
@@ -78,6 +84,10 @@ class Step(Record):
     boot_id: str | None = None
     """The boot that a reboot is to end."""
     stop_operands: bool = False
+    tried: list[Rung] = []
+    prescription: Prescription | None = None
+    releasing: bool = False
+    """A person is releasing the node, and so vouches for what no detector will withdraw."""
 
 
 class Validated(Record):

@@ -11,6 +11,7 @@ from models.snapshot import Snapshot
 from scheduler.budget import Budget
 from scheduler.gpus import fleet
 from scheduler.standing import driver_version, is_parked
+from scheduler.triage import awaits_repair
 
 
 def overview(snapshot: Snapshot, policy: Policy, ledger: Ledger, policy_error: str | None) -> FleetStatus:
@@ -18,6 +19,7 @@ def overview(snapshot: Snapshot, policy: Policy, ledger: Ledger, policy_error: s
     return FleetStatus(
         mode=policy.mode,
         stopped=ledger.stop or None,
+        breaker=ledger.breaker,
         policy_error=policy_error,
         nodes=len(nodes),
         budget=BudgetUse(
@@ -38,6 +40,8 @@ def _out(node: Node, ledger: Ledger) -> NodeOut:
         return NodeOut(node=node.name, state=state, owner=claim.owner, since=claim.since, reason=node.reason)
     if node.state and is_parked(node):
         since = node.history[-1].at if node.history else None
+        if node.incident and awaits_repair(node):
+            since = node.incident.since
         owner = node.annotations.get(keys.OWNER)
         return NodeOut(node=node.name, state=node.state, owner=owner, since=since, reason=node.reason)
     if node.unschedulable:

@@ -5,6 +5,7 @@ from functools import cached_property
 from models import keys
 from models.cluster.base import Slim, WithConditions, at
 from models.history import Visit, read_history
+from models.incident import Incident, read_incident
 
 
 class Taint(Slim):
@@ -18,6 +19,7 @@ class Taint(Slim):
 class Node(WithConditions):
     unschedulable: bool = at("spec.unschedulable", False)
     taints: tuple[Taint, ...] = at("spec.taints", ())
+    provider_id: str = at("spec.providerID", "")
     capacity: dict[str, str] = at("status.capacity", {})
     allocatable: dict[str, str] = at("status.allocatable", {})
     boot_id: str = at("status.nodeInfo.bootID", "")
@@ -50,6 +52,10 @@ class Node(WithConditions):
     @cached_property
     def history(self) -> tuple[Visit, ...]:
         return read_history(self.annotations.get(keys.HISTORY, "[]"))
+
+    @cached_property
+    def incident(self) -> Incident | None:
+        return read_incident(self.annotations.get(keys.INCIDENT))
 
     def tainted(self, key: str) -> bool:
         return any(taint.key == key for taint in self.taints)

@@ -1,0 +1,89 @@
+"""What is wrong with a node, as it is kept on the node."""
+
+from datetime import datetime
+from typing import Literal, get_args
+
+from pydantic import TypeAdapter, ValidationError
+
+from models.values import Record
+
+Action = Literal["none", "reset", "reboot", "power-cycle", "replace", "manual"]
+Remedy = Literal["reset", "reboot", "power-cycle", "replace"]
+Source = Literal["condition", "node", "alert", "suspect"]
+
+ACTIONS: tuple[Action, ...] = get_args(Action)
+"""Mildest first."""
+REMEDIES: tuple[Remedy, ...] = get_args(Remedy)
+
+
+class Finding(Record):
+    """One fault of one node, however often it is reported."""
+
+    name: str
+    """What rules know it by: `Xid79`, `AMDGPUHwsHang`, `NotReady`, `alert:GpuHot`."""
+    action: Action = "manual"
+    source: Source = "condition"
+    via: str = ""
+    """The condition or alert that carries it, if that has another name."""
+    detail: str = ""
+    since: datetime | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.detail})" if self.detail else self.name
+
+
+class Incident(Record):
+    """One node's faults, from our cordon until the node is back in service."""
+
+    id: str
+    boot_id: str
+    since: datetime
+    faults: list[Finding] = []
+    request: str | None = None
+    """A person's reason, if a person asked for the repair."""
+    start_at: Remedy | None = None
+    """The rung that this person chose."""
+    approved: bool = False
+    work_done: bool = False
+    """Whether a person has confirmed the physical work."""
+
+    @property
+    def names(self) -> list[str]:
+        return [fault.name for fault in self.faults]
+
+    @property
+    def summary(self) -> str:
+        return ", ".join(self.names[:5]) or self.request or ""
+
+
+class Alert(Record):
+    """A firing Alertmanager alert. It is a fault for as long as the boot that it was raised in."""
+
+    name: str
+    xid: int | None = None
+    summary: str = ""
+    started: datetime
+    expires: datetime
+    boot_id: str
+
+
+_ALERTS = TypeAdapter(dict[str, Alert])
+
+
+def read_incident(annotation: str | None) -> Incident | None:
+    try:
+        return Incident.model_validate_json(annotation) if annotation else None
+    except ValidationError:
+        return None
+
+
+def read_alerts(annotation: str | None) -> dict[str, Alert]:
+    """By fingerprint."""
+    try:
+        return _ALERTS.validate_json(annotation) if annotation else {}
+    except ValidationError:
+        return {}
+
+
+def write_alerts(alerts: dict[str, Alert]) -> str | None:
+    return _ALERTS.dump_json(alerts, exclude_defaults=True).decode() if alerts else None

@@ -1,0 +1,89 @@
+"""Whether a fault may take a node out of service, and whether its repair may begin."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+from models import keys
+from models.cluster.node import Node
+from models.history import Outcome, State
+from models.incident import Finding
+from models.ledger import Ledger
+from models.policy import Policy
+from models.policy.remediation import ONLY_OBSERVING
+from models.values import roughly, share_of
+from scheduler.neighbours import other_actor
+from scheduler.steering import halted
+from scheduler.wording import counted, some
+
+_WAITING = (State.FAULTY, State.AWAITING_APPROVAL, State.AWAITING_WORK)
+
+
+def awaits_repair(node: Node) -> bool:
+    """Under our cordon for a fault, with no claim at work on it."""
+    return node.state in _WAITING and node.unschedulable and not node.token
+
+
+def reason_to_leave(
+    ledger: Ledger, node: Node, faults: Sequence[Finding], *, kured_acting: bool | None = None
+) -> str | None:
+    """Why this node's faults open no incident, whatever the mode."""
+    claim = ledger.claims.get(node.name)
+    if claim or node.token:
+        return f"in the hands of {claim.owner if claim else node.annotations.get(keys.OWNER)}"
+    if node.state and node.unschedulable:
+        return f"already {node.state}"
+    if actor := other_actor(node, kured_acting=kured_acting):
+        return actor
+    if node.unschedulable:
+        return "cordoned by someone else"
+    if node.hold is not None:
+        return f"held: {node.hold}"
+    incident = node.incident
+    if incident and incident.boot_id == node.boot_id and {each.name for each in faults} <= {*incident.names}:
+        return "back in service because a person lifted our cordon"
+    return None
+
+
+def repairs_halted(policy: Policy, ledger: Ledger, *, by_person: bool = False) -> str | None:
+    if reason := halted(policy, ledger):
+        return reason
+    if policy.remediation.mode != "enforce":
+        return ONLY_OBSERVING
+    if ledger.breaker and not by_person:
+        return f"the breaker is open ({ledger.breaker.reason}); `gpurefit breaker reset` closes it"
+    return None
+
+
+def repairs_full(policy: Policy, ledger: Ledger, node: str) -> str | None:
+    others = sum(claim.purpose == "repair" for name, claim in ledger.claims.items() if name != node)
+    limit = policy.remediation.max_parallel
+    return f"remediation.maxParallel allows {counted(limit, 'repair')} at once" if others >= limit else None
+
+
+def last_faulted(node: Node) -> datetime | None:
+    """When the node's latest incident began. The breaker counts from this, so every worker agrees."""
+    if node.incident and node.incident.request is None:
+        return node.incident.since
+    repairs = (each for each in node.history if each.faults and each.outcome != Outcome.RELEASED)
+    return max((visit.faulted_at for visit in repairs if visit.faulted_at), default=None)
+
+
+def breaker_limit(policy: Policy, fleet_size: int) -> int:
+    breaker = policy.remediation.breaker
+    return max(share_of(breaker.max_faulty, fleet_size), breaker.floor)
+
+
+def storm(policy: Policy, fleet_size: int, faulted: Collection[str]) -> str | None:
+    """Why the breaker must open, given the nodes that faulted within its window."""
+    limit = breaker_limit(policy, fleet_size)
+    if len(faulted) <= limit:
+        return None
+    window = roughly(policy.remediation.breaker.window)
+    count = f"{len(faulted)} of {fleet_size} nodes"
+    return f"{count} faulted within {window}, and the limit is {limit}: {some(faulted)}"
+
+
+def counted_since(policy: Policy, ledger: Ledger, now: datetime) -> datetime:
+    """The start of the breaker's window. A reset forgets all that came before."""
+    start = now - policy.remediation.breaker.window
+    return max(start, ledger.breaker_reset_at or start)
