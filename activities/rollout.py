@@ -18,7 +18,7 @@ from models.steps import Steering, Turn, TurnResult
 from models.upgrade import UpgradeRecord, UpgradeSpec
 from scheduler.rollout import Rollout, assess
 from scheduler.standing import target_version
-from scheduler.steering import begin, rival_refusal, spec_refusal, steer
+from scheduler.steering import begin, is_outdated, rival_refusal, spec_refusal, steer
 
 # A change of phase is reported at once; mere details no more often than this.
 DETAILS_EVERY = timedelta(seconds=3)
@@ -29,19 +29,19 @@ STARTS_PER_TURN = 100
 class RolloutActivities(Activities):
     @activity.defn
     async def begin_upgrade(self, request: Steering) -> None:
-        cluster, spec = self.cluster, request.spec
+        cluster, spec, given_at = self.cluster, request.spec, activity.info().scheduled_time
 
         def decide(ledger: Ledger) -> Ledger:
-            earlier = ledger.upgrades.get(spec.name)
-            if earlier and earlier.attempt == request.attempt:
+            if is_outdated(ledger, spec.name, given_at):
                 return ledger
+            earlier = ledger.upgrades.get(spec.name)
             if cluster.policy.mode != "enforce":
                 raise Refused(OBSERVING)
             reopening = bool(earlier and earlier.spec == spec and {"retry", "rollback"} & {*request.commands})
             refusal = None if reopening else spec_refusal(cluster.snapshot, cluster.policy, spec)
             if refusal := refusal or rival_refusal(cluster.snapshot, cluster.policy, ledger, spec):
                 raise Refused(refusal)
-            return self._steered(begin(ledger, spec, request.attempt, now(), reopening=reopening), request)
+            return self._steered(begin(ledger, spec, given_at, reopening=reopening), request)
 
         await cluster.ledger.change(decide)
 
@@ -136,7 +136,9 @@ class RolloutActivities(Activities):
 
     def _steered(self, ledger: Ledger, request: Steering) -> Ledger:
         snapshot, policy = self.cluster.snapshot, self.cluster.policy
-        return steer(snapshot, policy, ledger, request.spec.name, request.commands, request.attempt)
+        return steer(
+            snapshot, policy, ledger, request.spec.name, request.commands, activity.info().scheduled_time
+        )
 
     async def _until_enforcing(self) -> None:
         with self.cluster.cache.subscribe() as changes:

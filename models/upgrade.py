@@ -79,8 +79,8 @@ class UpgradeRecord(Record):
     started_at: datetime
     attempt: str = ""
     """Marks the nodes' history entries. A new value makes failed nodes eligible again."""
-    last_steering: str = ""
-    """Marks the commands that were applied last, so that they are applied once."""
+    steered_at: datetime | None = None
+    """When, by Temporal's clock, the last commands were given. No older ones are applied, nor those again."""
     paused: str | None = None
     """Why, if it is."""
     paused_itself: bool = False

@@ -202,6 +202,9 @@ class _Assessment:
         patience = settings.wait_for_blocked if self.nodes["blocked"] else settings.wait_for_skipped
         self.record.stalled_since = self.record.stalled_since or self.now
         ends_at = self.record.stalled_since + patience
+        if self.nodes["blocked"] and self.record.deadline:
+            # The work that blocks a node may yet end by itself.
+            ends_at = max(ends_at, self.record.deadline)
         if self.now >= ends_at:
             self._conclude()
             return

@@ -57,9 +57,15 @@ def rival_refusal(snapshot: Snapshot, policy: Policy, ledger: Ledger, spec: Upgr
     return None
 
 
-def begin(ledger: Ledger, spec: UpgradeSpec, attempt: str, now: datetime, *, reopening: bool) -> Ledger:
+def is_outdated(ledger: Ledger, name: str, given_at: datetime) -> bool:
+    """Whether a request is a repeat, or has been overtaken by a later one."""
+    record = ledger.upgrades.get(name)
+    return bool(record and record.steered_at and given_at <= record.steered_at)
+
+
+def begin(ledger: Ledger, spec: UpgradeSpec, now: datetime, *, reopening: bool) -> Ledger:
     """Enters an upgrade. One that is reopened by `retry` or `rollback` keeps its past."""
-    record = UpgradeRecord(spec=spec, started_at=now, attempt=attempt)
+    record = UpgradeRecord(spec=spec, started_at=now, attempt=_attempt(now))
     if reopening and (earlier := ledger.upgrades.get(spec.name)):
         record.promoted, record.rolling_back = earlier.promoted, earlier.rolling_back
     upgrades = ledger.upgrades | {spec.name: record}
@@ -70,12 +76,16 @@ def begin(ledger: Ledger, spec: UpgradeSpec, attempt: str, now: datetime, *, reo
 
 
 def steer(
-    snapshot: Snapshot, policy: Policy, ledger: Ledger, name: str, commands: Sequence[Command], attempt: str
+    snapshot: Snapshot,
+    policy: Policy,
+    ledger: Ledger,
+    name: str,
+    commands: Sequence[Command],
+    given_at: datetime,
 ) -> Ledger:
-    """Applies commands in order. `attempt` marks this steering, and a new attempt should one begin."""
-    record = ledger.upgrades[name].model_copy()
-    if record.last_steering == attempt:
+    if is_outdated(ledger, name, given_at):
         return ledger
+    record = ledger.upgrades[name].model_copy()
     for command in commands:
         match command:
             case "pause":
@@ -91,10 +101,14 @@ def steer(
                 record = UpgradeRecord(
                     spec=record.spec,
                     started_at=record.started_at,
-                    attempt=attempt,
+                    attempt=_attempt(given_at),
                     promoted=record.promoted,
                     rolling_back=record.rolling_back or command == "rollback",
                     take_quarantined=True,
                 )
-    record.last_steering = attempt
+    record.steered_at = given_at
     return ledger.with_upgrade(record)
+
+
+def _attempt(began: datetime) -> str:
+    return f"{began:%Y%m%dT%H%M%S.%f}"

@@ -88,7 +88,7 @@ async def steer(name: str | None, order: Command, wait: bool) -> None:
 
         def obeyed() -> bool:
             record = cluster.ledger.cached.upgrades.get(name, before)
-            return record.last_steering != before.last_steering
+            return record.steered_at != before.steered_at
 
         await until_taken_up(cluster, temporal.get_workflow_handle(keys.upgrade_id(name)), obeyed, wait=wait)
         say(f"Sent {order} to upgrade {name}.")

@@ -113,17 +113,18 @@ def test_a_node_that_an_autoscaler_is_removing_is_skipped():
     assert standings(snapshot, POLICY, Ledger(), record())["a"].kind == "skipped"
 
 
-def test_commands_are_applied_once_however_often_their_activity_runs():
+def test_commands_are_applied_once_and_never_after_later_ones():
     snapshot, ledger = snapshot_of(old("a")), Ledger().with_upgrade(record())
-    retried = steer(snapshot, POLICY, ledger, "q1", ["retry"], "second")
+    retried = steer(snapshot, POLICY, ledger, "q1", ["retry"], NOW)
     paused = retried.with_upgrade(retried.upgrades["q1"].model_copy(update={"paused": "by itself"}))
-    assert steer(snapshot, POLICY, paused, "q1", ["retry"], "second") == paused
+    assert steer(snapshot, POLICY, paused, "q1", ["retry"], NOW) == paused
+    assert steer(snapshot, POLICY, paused, "q1", ["abort"], NOW - HOUR) == paused
 
 
 def test_the_ledger_forgets_the_oldest_finished_upgrades():
     ledger = Ledger().with_upgrade(record())
     for number in range(FINISHED_UPGRADES_KEPT + 5):
         spec = UpgradeSpec(name=f"u{number}", version=NEW)
-        ledger = begin(ledger, spec, "x", NOW + number * HOUR, reopening=False)
+        ledger = begin(ledger, spec, NOW + number * HOUR, reopening=False)
         ledger = ledger.with_upgrade(look([], ledger.upgrades[spec.name]).record)
     assert "q1" in ledger.upgrades and "u3" not in ledger.upgrades and "u4" in ledger.upgrades
