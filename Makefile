@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-vm lint
+.PHONY: install demo test test-vm lint generate
 
 install: $(INSTALLED)
 
@@ -27,3 +27,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The JSON Schemas, the policy reference, the chart's schema and its dashboard.
+generate: install
+	$(BIN)/python -m tools.generate

@@ -1,13 +1,20 @@
 """What the lab puts into an empty cluster: the engine's account and policy, GPU operands and nodes."""
 
+import os
+import subprocess
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import yaml
 
 from lab import names
 from lab.api import NODES, Api, Object, path_of
+from lab.binaries import lab_programs
 from lab.control_plane import MANIFESTS
+from lab.errors import LabError
+
+CHART = Path(__file__).parent.parent / "charts" / "gpurefit"
 
 _NODES_PER_RACK = 4
 _ZONES = "abc"
@@ -32,13 +39,29 @@ def create_namespace(api: Api, name: str) -> None:
     api.apply(_in_namespace(name, "ServiceAccount", "default"))
 
 
+def engine_account() -> list[Object]:
+    """The chart's service account and roles, with the rights of every mode: a lab's policy keeps changing."""
+    command = [str(lab_programs()["helm"]), "template", "gpurefit", str(CHART)]
+    command += ["--namespace", names.ENGINE_NAMESPACE, "--kubeconfig", os.devnull]
+    command += ["--set", "rbac.alwaysEnforce=true,temporal.address=lab.invalid:7233"]
+    command += ["--show-only", "templates/account.yaml", "--show-only", "templates/rbac.yaml"]
+    rendered = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    if rendered.returncode:
+        raise LabError(f"helm could not render {CHART}: {' '.join(rendered.stderr.split())}")
+    return [manifest for manifest in yaml.safe_load_all(rendered.stdout) if manifest]
+
+
 def install_engine_account(api: Api, planted_secret: str) -> str:
     """Returns the account's bearer token."""
     create_namespace(api, names.ENGINE_NAMESPACE)
-    for manifest in yaml.safe_load_all((MANIFESTS / "rbac.yaml").read_text()):
+    for manifest in engine_account():
         api.apply(manifest)
     secret = _in_namespace(names.ENGINE_NAMESPACE, "Secret", "lab-planted")
     api.apply(secret | {"stringData": {"password": planted_secret}})
+    return engine_token(api)
+
+
+def engine_token(api: Api) -> str:
     account = path_of(_in_namespace(names.ENGINE_NAMESPACE, "ServiceAccount", "gpurefit"))
     granted = api.create(f"{account}/token", {"spec": {"expirationSeconds": 365 * 24 * 3600}})
     return str(granted["status"]["token"])

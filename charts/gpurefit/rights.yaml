@@ -1,0 +1,70 @@
+# Every right of the worker. The chart's roles are made from this, and `gpurefit doctor` checks against it.
+
+# Always, and all that observe mode has.
+observe:
+  cluster:
+    - {apiGroups: [""], resources: [nodes, pods], verbs: &read [get, list, watch]}
+    - {apiGroups: ["", events.k8s.io], resources: [events], verbs: *read}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: *read}
+    - apiGroups: [apps]
+      resources: [daemonsets, deployments, replicasets, statefulsets, controllerrevisions]
+      verbs: *read
+    - {apiGroups: [batch], resources: [jobs], verbs: *read}
+    - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices, deviceclasses], verbs: *read}
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: *read}
+    - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: *read}
+    - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: *read}
+    # Gangs, and the queues and topologies that they name. Granted even where the kind is not installed yet.
+    - {apiGroups: [kueue.x-k8s.io], resources: [workloads, localqueues], verbs: *read}
+    - {apiGroups: [scheduling.run.ai], resources: [podgroups, queues], verbs: *read}
+    - {apiGroups: [kai.scheduler], resources: [topologies], verbs: *read}
+    - {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: *read}
+    - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: *read}
+    - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: *read}
+    - {apiGroups: [ray.io], resources: [rayclusters, rayjobs], verbs: *read}
+    - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: *read}
+    - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: *read}
+  namespace:
+    - {apiGroups: [""], resources: [configmaps], verbs: *read}
+    # In a Role this reaches only our own namespace, whose Pod Security level `doctor` reads.
+    - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+
+# With `mode: enforce`.
+enforce:
+  cluster:
+    - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+    # To ask for a checkpoint, to stop GPU operands, and to force where the policy says so.
+    - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
+    - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+    - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create]}
+  namespace:
+    # Host tasks and validation Jobs.
+    - {apiGroups: [""], resources: [pods], verbs: [create, delete, deletecollection]}
+    - {apiGroups: [batch], resources: [jobs], verbs: [create, delete, deletecollection]}
+    # The ledger, and evidence of faults.
+    - {apiGroups: [""], resources: [configmaps], verbs: [create, update, patch, delete]}
+    # Those that the policy names.
+    - {apiGroups: [""], resources: [secrets], verbs: [get]}
+
+# With `podInit.mode: enforce` as well: in each of `podInit.namespaces`, or without any in all.
+podInit:
+  managed:
+    - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [patch]}
+    - {apiGroups: [batch], resources: [jobs], verbs: [patch]}
+    - {apiGroups: [kueue.x-k8s.io], resources: [workloads, workloads/status], verbs: [patch]}
+    - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [patch]}
+    - {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [patch]}
+    - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [patch]}
+
+# With `rbac.operators`.
+observeOperators:
+  cluster:
+    - {apiGroups: [nvidia.com], resources: [clusterpolicies, nvidiadrivers], verbs: *read}
+    - {apiGroups: [amd.com], resources: [deviceconfigs], verbs: *read}
+    - {apiGroups: [kmm.sigs.x-k8s.io], resources: [modules, nodemodulesconfigs], verbs: *read}
+
+# With `rbac.operators` and `mode: enforce`.
+enforceOperators:
+  cluster:
+    - {apiGroups: [nvidia.com], resources: [clusterpolicies, nvidiadrivers], verbs: [patch]}
+    - {apiGroups: [amd.com], resources: [deviceconfigs], verbs: [patch]}
