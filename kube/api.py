@@ -7,12 +7,13 @@ it only supplies the credentials.
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from importlib.metadata import version
 from typing import Any, Self
 
 import aiohttp
+from opentelemetry import trace
 from pydantic_core import from_json
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
@@ -26,6 +27,7 @@ WATCH_SECONDS = 30
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=WATCH_SECONDS + 10)
 _TOKEN_SECONDS = 30
+_tracer = trace.get_tracer("gpurefit")
 
 
 class KubeError(Exception):
@@ -56,6 +58,38 @@ def _worth_repeating(error: BaseException) -> bool:
         and error.status in (0, 401, 429, 502, 503, 504)
         and "DisruptionBudget" not in error.causes
     )
+
+
+@contextmanager
+def _traced(method: str, path: str) -> Iterator[trace.Span]:
+    """A span only inside a traced step. It gets no header, query, body or message: any may hold a secret."""
+    if not trace.get_current_span().is_recording():
+        yield trace.INVALID_SPAN
+        return
+    attributes = {"http.request.method": method, "url.path": path}
+    span = _tracer.start_span(
+        f"{method} {_resource(path)}", kind=trace.SpanKind.CLIENT, attributes=attributes
+    )
+    try:
+        yield span
+    except KubeError as error:
+        if error.status:
+            span.set_attribute("http.response.status_code", error.status)
+        span.set_attribute("error.type", str(error.status or "unreachable"))
+        # These two are ordinary answers: it is gone, or someone else was first.
+        if error.status not in (404, 409):
+            span.set_status(trace.StatusCode.ERROR)
+        raise
+    finally:
+        span.end()
+
+
+def _resource(path: str) -> str:
+    """`pods/eviction` for `/api/v1/namespaces/a/pods/b/eviction`."""
+    parts = path.split("/")[3 if path.startswith("/api/") else 4 :]
+    if parts[:1] == ["namespaces"] and len(parts) > 2:
+        parts = parts[2:]
+    return "/".join(parts[::2])
 
 
 class Api:
@@ -136,8 +170,10 @@ class Api:
 
     async def _request(self, method: str, path: str, body: Json | None, query: Mapping[str, str]) -> Json:
         async def once() -> Json:
-            async with self._send(method, path, body, query, _REQUEST_TIMEOUT) as response:
-                content = await response.read()
+            with _traced(method, path) as span:
+                async with self._send(method, path, body, query, _REQUEST_TIMEOUT) as response:
+                    span.set_attribute("http.response.status_code", response.status)
+                    content = await response.read()
             try:
                 reply: Json = from_json(content)
             except ValueError:

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from temporalio import activity, worker
+from temporalio import activity, worker, workflow
 
 from activities.errors import Failed, Refused
 from kube.api import KubeError
@@ -44,9 +44,11 @@ async def _keep_beating() -> None:
 
 
 class _Workflow(worker.WorkflowInboundInterceptor):
-    """Python would raise TypeError at a wrong number of arguments, and that hangs a workflow."""
+    def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
+        super().init(_Readable(outbound))
 
     async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
+        # Python would raise TypeError at a wrong number of arguments, and that hangs a workflow.
         if len(input.args) != 1:
             raise Refused(f"expected one JSON object as input, not {len(input.args)}")
         return await super().execute_workflow(input)
@@ -55,3 +57,12 @@ class _Workflow(worker.WorkflowInboundInterceptor):
         # None of our signals takes input, but people send `{}` out of habit.
         input.args = []
         await super().handle_signal(input)
+
+
+class _Readable(worker.WorkflowOutboundInterceptor):
+    """Words for Temporal's UI. Only its starter can give a workflow a summary, and tctl gives none."""
+
+    def start_activity(self, input: worker.StartActivityInput) -> workflow.ActivityHandle[Any]:
+        input.summary = input.summary or input.activity.replace("_", " ")
+        workflow.set_current_details(f"Latest step: {input.summary}")
+        return super().start_activity(input)

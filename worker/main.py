@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 import time
+from contextlib import AsyncExitStack
 from datetime import timedelta
 
 from temporalio.client import Client
@@ -14,7 +15,11 @@ from kube.cluster import Cluster, connect
 from models import keys
 from worker import registry
 from worker.interceptors import HEARTBEAT_SECONDS, Conduct
+from worker.settings import read_settings
 from worker.sweeper import Sweeper
+from worker.telemetry.logs import set_up_logging
+from worker.telemetry.recording import Recording
+from worker.telemetry.traces import Traces, exporting_traces
 from worker.temporal import connect_temporal
 
 log = logging.getLogger(__name__)
@@ -25,33 +30,46 @@ _UNAUTHORIZED_SECONDS = 120
 
 
 async def run_worker(context: str | None) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    settings = read_settings()
+    set_up_logging(settings)
     stopping = asyncio.Event()
     for each in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(each, stopping.set)
 
-    async with connect("worker", context) as cluster:
+    async with AsyncExitStack() as stack:
+        traces = stack.enter_context(exporting_traces())
+        watchers = [*registry.WATCHERS]
+        if settings.http_address:
+            from worker.telemetry.endpoints import serving
+
+            # First, so that probes are answered while a large cluster is listed.
+            endpoints = await stack.enter_async_context(serving(settings.http_address))
+            watchers.append(endpoints.report_on)
+        cluster = await stack.enter_async_context(connect("worker", context))
         temporal = await connect_temporal()
-        steps, waits = _workers(cluster, temporal)
+        steps, waits = _workers(cluster, temporal, traces)
         async with steps, waits, asyncio.TaskGroup() as group:
             chores = [cluster.cache.follow(), Sweeper(cluster, temporal).run(), _exit_if_locked_out(cluster)]
-            chores += [watcher(cluster, temporal) for watcher in registry.WATCHERS]
+            chores += [watcher(cluster, temporal) for watcher in watchers]
             tasks = [group.create_task(chore) for chore in chores]
             log.info("worker ready, in %s mode", cluster.policy.mode)
             await stopping.wait()
+            log.info("worker stopping")
             for task in tasks:
                 task.cancel()
 
 
-def _workers(cluster: Cluster, temporal: Client) -> tuple[Worker, Worker]:
+def _workers(cluster: Cluster, temporal: Client, traces: Traces | None) -> tuple[Worker, Worker]:
     activities, heartbeat = registry.activities(cluster), timedelta(seconds=HEARTBEAT_SECONDS)
+    # Outermost first: what is recorded is what the workflow gets to see.
+    interceptors = [Recording(traces), Conduct()]
     steps = Worker(
         temporal,
         task_queue=keys.TASK_QUEUE,
         workflows=registry.WORKFLOWS,
         workflow_runner=registry.RUNNER,
         activities=activities,
-        interceptors=[Conduct()],
+        interceptors=interceptors,
         max_heartbeat_throttle_interval=heartbeat,
         # How long a workflow waits for the worker that has it cached, which may be dead.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
@@ -62,7 +80,7 @@ def _workers(cluster: Cluster, temporal: Client) -> tuple[Worker, Worker]:
         temporal,
         task_queue=keys.WAIT_QUEUE,
         activities=activities,
-        interceptors=[Conduct()],
+        interceptors=interceptors,
         max_heartbeat_throttle_interval=heartbeat,
         max_concurrent_activities=_WAIT_SLOTS,
     )

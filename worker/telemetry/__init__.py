@@ -1,0 +1,1 @@
+"""Logs, traces and metrics, and the endpoints that serve health and metrics."""
