@@ -13,6 +13,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "lab(nodes=4, worker=True, dra=False): what the `lab` fixture provides"
     )
+    config.addinivalue_line("markers", "long: too slow for CI; `make chaos` runs it")
 
 
 @pytest.fixture(scope="session", autouse=True)
