@@ -2,6 +2,6 @@
 name: q1
 version: "580.65.06"
 nodeSelector: {lab/pool: gpu}
-maxUnavailable: 4
+maxUnavailable: 5
 canary: {nodes: 1, soak: 2h}
 deadline: 3d

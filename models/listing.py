@@ -1,6 +1,8 @@
 """Reads what `kubectl get ... -o json` or `-o yaml` wrote."""
 
 import json
+import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,49 +16,76 @@ from models.document import InputError, decode
 from models.snapshot import Snapshot
 
 _MAX_DEPTH = 100
+_MOST_WARNINGS = 10
+_EXPECTED = "expected the output of `kubectl get ... -o json` or `-o yaml`"
+_MODELS: dict[tuple[str, str], type[KubeObject]] = {(kind.group, kind.kind): kind.model for kind in KINDS}
+_NOT_BLANK = re.compile(r"[^\s\ufeff]")
+_CODE_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
+# What `2>&1` mixes in. No line of kubectl's JSON or YAML starts like this.
+_KUBECTL_REMARK = re.compile(r"^(?:Warning: |[IWE]\d{4} \d\d:|No resources found).*$", re.MULTILINE)
+_KUBECTL_ERROR = re.compile(r"^(?:error: |Error from server).*$", re.MULTILINE)
 
 
 def read_listing(content: bytes) -> tuple[Snapshot, list[str]]:
-    """Returns the snapshot, and a warning for each object that had to be left out."""
-    models: dict[tuple[str, str], type[KubeObject]] = {(kind.group, kind.kind): kind.model for kind in KINDS}
-    snapshot, warnings = Snapshot(), []
+    """Returns the snapshot, and warnings about what had to be left out."""
+    text = decode(content).replace("\r\n", "\n")
+    warnings = [f"kubectl said: {line[:200]}" for line in _KUBECTL_ERROR.findall(text)]
+    # Emptied, not removed, so that line numbers in errors stay true.
+    for noise in (_CODE_FENCE, _KUBECTL_REMARK, _KUBECTL_ERROR):
+        text = noise.sub("", text)
+    if re.match(r"\s*(NAMESPACE|NAME) {2,}", text):
+        raise InputError(f"is a table; {_EXPECTED}")
     try:
-        objects = [raw for document in _documents(decode(content)) for raw in _objects(document)]
+        objects = [raw for document in _documents(text) for raw in _objects(document, {})]
     except RecursionError:
         raise InputError("nested too deeply to be kubectl's output") from None
-    for raw in objects:
-        metadata, kind = raw.get("metadata"), str(raw.get("kind"))
-        metadata = metadata if isinstance(metadata, dict) else {}
-        if (kind, metadata.get("namespace")) == ("ConfigMap", keys.NAMESPACE):
-            model: type[KubeObject] | None = ConfigMap
-        else:
-            model = models.get((str(raw.get("apiVersion", "")).rpartition("/")[0], kind))
-        try:
-            if model:
-                snapshot.put(model.model_validate(raw))
-        except ValidationError as error:
-            field = ".".join(map(str, error.errors()[0]["loc"]))
-            warnings.append(f"left out {kind} {metadata.get('name')}: cannot read its {field}")
     if not objects:
-        raise InputError("holds no Kubernetes objects; expected the output of `kubectl get ... -o json`")
+        raise InputError(f"holds no Kubernetes objects; {warnings[0] if warnings else _EXPECTED}")
+    snapshot = Snapshot()
+    warnings += [warning for raw in objects if (warning := _put(snapshot, raw))]
+    if (more := len(warnings) - _MOST_WARNINGS) > 0:
+        warnings[_MOST_WARNINGS:] = [f"and {more} more like these"]
     return snapshot, warnings
+
+
+def _put(snapshot: Snapshot, raw: dict[str, Any]) -> str | None:
+    """Says why an object that we should have read was left out. Other projects' kinds are just ignored."""
+    metadata, kind = raw.get("metadata"), str(raw.get("kind"))
+    metadata = metadata if isinstance(metadata, dict) else {}
+    group, name = str(raw.get("apiVersion", "")).rpartition("/")[0], metadata.get("name")
+    left_out = f"left out {kind[:63]} {name[:253] if isinstance(name, str) else 'without a name'}"
+    ours = (kind, metadata.get("namespace")) == ("ConfigMap", keys.NAMESPACE)
+    model = ConfigMap if ours else _MODELS.get((group, kind))
+    if model is None:
+        meant = _mistaken_for(group, kind)
+        return meant and f"{left_out}: its apiVersion or kind is not quite that of a {meant}"
+    try:
+        snapshot.put(model.model_validate(raw))
+    except ValidationError as error:
+        return f"{left_out}: cannot read its {'.'.join(map(str, error.errors()[0]['loc']))}"
+    return None
+
+
+def _mistaken_for(group: str, kind: str) -> str | None:
+    """An edited file may have lost an apiVersion, or the spelling of a kind."""
+    letters = re.sub(r"\W", "", unicodedata.normalize("NFKC", kind)).lower()
+    return next(
+        (each.kind for each in KINDS if each.kind.lower() == letters and group in ("", each.group)), None
+    )
 
 
 def _documents(text: str) -> Iterator[object]:
     """Several outputs may have been appended to one file."""
-    text = text.strip()
-    if not text.startswith(("{", "[")):
+    if not re.match(r"\s*[{[]", text):
         yield from _yaml_documents(text)
         return
     decoder, position = json.JSONDecoder(), 0
-    while position < len(text):
+    while start := _NOT_BLANK.search(text, position):
         try:
-            document, position = decoder.raw_decode(text, position)
+            document, position = decoder.raw_decode(text, start.start())
         except ValueError as error:
             raise InputError(f"not valid JSON: {error}") from None
         yield document
-        while position < len(text) and text[position] in " \t\r\n\ufeff":
-            position += 1
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -67,28 +96,52 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_st
 
 
 def _yaml_documents(text: str) -> Iterator[object]:
-    # kubectl writes no separator, and a second list appended to the first would silently replace it.
-    text = text.replace("\r\n", "\n").replace("\napiVersion: v1\nitems:", "\n---\napiVersion: v1\nitems:")
-    try:
-        depth = 0
-        for event in yaml.parse(text, _Loader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > _MAX_DEPTH:
-                # The C loader would overflow the stack.
-                raise RecursionError
-        yield from yaml.load_all(text, _Loader)
-    except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"not valid YAML: {' '.join(str(error).split())}") from None
+    for lines_before, output in _outputs(text):
+        try:
+            depth = 0
+            for event in yaml.parse(output, _Loader):
+                depth += isinstance(event, yaml.CollectionStartEvent)
+                depth -= isinstance(event, yaml.CollectionEndEvent)
+                if depth > _MAX_DEPTH:
+                    # The C loader would overflow the stack.
+                    raise RecursionError
+            yield from yaml.load_all(output, _Loader)
+        except yaml.MarkedYAMLError as error:
+            line = f"line {lines_before + error.problem_mark.line + 1}: " if error.problem_mark else ""
+            raise InputError(f"{line}not valid YAML or JSON: {error.problem}") from None
+        except (yaml.YAMLError, ValueError) as error:
+            raise InputError(f"not valid YAML or JSON: {str(error).splitlines()[0]}") from None
 
 
-def _objects(document: object) -> Iterator[dict[str, Any]]:
+def _outputs(text: str) -> Iterator[tuple[int, str]]:
+    """kubectl writes no separator, and an output appended to another would silently replace it.
+
+    Each starts with its apiVersion, so a second one in a document starts the next.
+    """
+    start, lines_before, has_version = 0, 0, False
+    for mark in re.finditer(r"^(?:---|\ufeff?(apiVersion):)", text, re.MULTILINE):
+        if mark[1] and has_version:
+            yield lines_before, text[start : mark.start()]
+            lines_before += text.count("\n", start, mark.start())
+            start = mark.start(1)
+        has_version = bool(mark[1])
+    yield lines_before, text[start:]
+
+
+def _objects(document: object, seen: dict[int, object]) -> Iterator[dict[str, Any]]:
+    # Through YAML aliases, a small file can name one list without end.
+    if id(document) in seen:
+        return
     if isinstance(document, list):
+        seen[id(document)] = document
         for item in document:
-            yield from _objects(item)
+            yield from _objects(item, seen)
     elif isinstance(document, dict) and isinstance(items := document.get("items"), list):
-        # A list straight from the API names the kind only once.
-        kind = str(document.get("kind", "")).removesuffix("List")
-        shared = {"apiVersion": document.get("apiVersion"), "kind": kind}
-        yield from _objects([shared | item for item in items if isinstance(item, dict)])
+        if id(items) not in seen:
+            seen[id(items)] = items
+            # A list straight from the API names the kind only once.
+            kind = str(document.get("kind", "")).removesuffix("List")
+            shared = {"apiVersion": document.get("apiVersion"), "kind": kind}
+            yield from _objects([shared | item for item in items if isinstance(item, dict)], seen)
     elif isinstance(document, dict) and "kind" in document:
         yield document

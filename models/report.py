@@ -8,14 +8,14 @@ from models.plan import JobHit
 from models.upgrade import Phase
 from models.values import Duration, Record
 
-Unvisited = Literal["active", "waiting", "blocked", "not-taken", "unknown"]
-"""What can be said of a node whose history has no last word on the upgrade."""
+NodeOutcome = Outcome | Literal["reverted", "active", "waiting", "blocked", "not-taken", "unknown"]
+"""`reverted` is by `upgrade rollback`, whereas `rolled-back` follows a node's own failure."""
 
 
 class Try(Record):
     """One time that the upgrade held the node."""
 
-    outcome: Outcome | Literal["active"]
+    outcome: NodeOutcome
     reason: str = ""
     started_at: datetime
     finished_at: datetime | None = None
@@ -23,7 +23,7 @@ class Try(Record):
 
 class NodeReport(Record):
     node: str
-    outcome: Outcome | Unvisited
+    outcome: NodeOutcome
     reason: str = ""
     version_before: str | None = None
     version_after: str | None = None

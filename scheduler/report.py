@@ -8,7 +8,7 @@ from models.document import InputError
 from models.history import KEPT, Outcome, Visit
 from models.ledger import Claim, Ledger
 from models.policy import Policy
-from models.report import NodeReport, Report, Try, Unvisited
+from models.report import NodeOutcome, NodeReport, Report, Try
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord, UpgradeStatus
 from scheduler.impact import jobs_hit
@@ -18,7 +18,7 @@ from scheduler.topology import racks
 from scheduler.units import units_of
 from scheduler.wording import counted, quoted, some
 
-_Verdict = tuple[Outcome | Unvisited, str]
+_Verdict = tuple[NodeOutcome, str]
 
 
 def upgrade_to_report(ledger: Ledger, name: str | None) -> UpgradeRecord:
@@ -46,7 +46,7 @@ def report_upgrade(
     else:
         status, verdicts = _so_far(snapshot, policy, ledger, record, now)
     nodes = [
-        _node_report(name, verdicts.get(name), visits.get(name, []), claims.get(name), now)
+        _node_report(name, verdicts.get(name), visits.get(name, []), claims.get(name), record, now)
         for name in sorted(verdicts.keys() | visits.keys())
     ]
     present = {each.node: node for each in nodes if (node := snapshot.nodes.get(each.node))}
@@ -135,16 +135,28 @@ def _version_at(node: Node, policy: Policy, time: datetime) -> str | None:
     return next(later, None) or driver_version(node, policy)
 
 
+def _outcome(visit: Visit, record: UpgradeRecord) -> NodeOutcome:
+    went_back = visit.outcome == Outcome.UPGRADED and visit.target != record.spec.version
+    return "reverted" if went_back else visit.outcome
+
+
 def _node_report(
-    name: str, verdict: _Verdict | None, visits: list[Visit], claim: Claim | None, now: datetime
+    name: str,
+    verdict: _Verdict | None,
+    visits: list[Visit],
+    claim: Claim | None,
+    record: UpgradeRecord,
+    now: datetime,
 ) -> NodeReport:
     last = visits[-1] if visits else None
     if verdict is None or (last and verdict[0] == Outcome.UNCHANGED):
         assert last
-        verdict = last.outcome, last.reason
+        verdict = _outcome(last, record), last.reason
     outcome, reason = verdict
     tries = [
-        Try(outcome=visit.outcome, reason=visit.reason, started_at=visit.since, finished_at=visit.at)
+        Try(
+            outcome=_outcome(visit, record), reason=visit.reason, started_at=visit.since, finished_at=visit.at
+        )
         for visit in visits
     ]
     # A release writes the node's history a moment before it ends the claim.

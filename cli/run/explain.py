@@ -8,6 +8,7 @@ from cli.run.situation import look
 from cli.views.explain import print_explanation
 from cli.views.text import print_json
 from scheduler import plan
+from scheduler.faults import explain_faults
 
 
 @command
@@ -16,6 +17,7 @@ async def explain_node(
 ) -> None:
     seen = await look("node explain", snapshot, policy, now, needs_nodes=True, warn=False)
     explanation = plan.explain_node(seen.snapshot, seen.policy, seen.ledger, node, seen.now)
+    explanation.faults = explain_faults(seen.snapshot, seen.policy, node, seen.now)
     seen.warn()
     if output == Format.JSON:
         print_json(explanation)

@@ -21,8 +21,8 @@ from models.plan import Plan, Wave
 from models.values import roughly
 from scheduler.wording import counted, some
 
-_IDLE = Look("calm", "1", "idle, taken in this wave")
-_BUSY = Look("busy", "1*", "taken in this wave, with a job hit")
+_IDLE = Look("calm", "1", "its wave; no job is hit")
+_BUSY = Look("busy", "1*", "its wave; a job is hit")
 _BLOCKED = Look("bad", "!", "blocked")
 _SKIPPED = Look("absent", "-", "skipped")
 _DONE = Look("good", "=", "already at the version")
@@ -68,21 +68,22 @@ def _title(plan: Plan) -> str:
 
 def _facts(plan: Plan) -> list[tuple[str, str]]:
     taken = sum(len(wave.nodes) for wave in plan.waves)
-    others = {"blocked": plan.blocked, "skipped": plan.skipped, "already done": plan.done}
-    nodes = [f"{taken} to upgrade", *(f"{len(each)} {kind}" for kind, each in others.items() if each)]
+    others = {"blocked": len(plan.blocked), "skipped": len(plan.skipped), "already done": len(plan.done)}
+    nodes = [f"{taken} to upgrade", *(f"{count} {kind}" for kind, count in others.items() if count)]
     facts = [("Nodes", ", ".join(nodes))]
     if plan.waves:
         widest = max(len(wave.nodes) for wave in plan.waves)
         stopped = sum(job.effect == "stops" for job in plan.jobs)
         owners = counted(len({job.owner for job in plan.jobs}), "owner")
-        jobs = f"{stopped} stopped and {len(plan.jobs) - stopped} shrunk, of {owners}"
+        effects = {"stopped": stopped, "shrunk": len(plan.jobs) - stopped}
+        jobs = " and ".join(f"{count} {effect}" for effect, count in effects.items() if count)
         facts += [
             (
                 "Waves",
-                f"{len(plan.waves)}, of up to {counted(widest, 'node')} (budget {plan.max_unavailable})",
+                f"{len(plan.waves)}, of up to {counted(widest, 'node')} ({plan.max_unavailable} free in the budget)",
             ),
             ("Duration", f"{roughly(plan.duration)}, until {clock(plan.finish)} UTC"),
-            ("Jobs hit", jobs if plan.jobs else "none"),
+            ("Jobs hit", f"{jobs}, of {owners}" if jobs else "none"),
             ("At risk", f"{number(plan.gpu_hours_at_risk)} GPU-hours"),
         ]
     if plan.deadline:

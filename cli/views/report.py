@@ -19,6 +19,7 @@ _LOOKS = {
     look.meaning: look
     for look in (
         Look("bad", "X", "quarantined"),
+        Look("bad", "H", "handed-over"),
         Look("bad", "R", "rolled-back"),
         Look("bad", "G", "given-back"),
         Look("bad", "!", "blocked"),
@@ -28,6 +29,7 @@ _LOOKS = {
         Look("absent", "?", "unknown"),
         Look("calm", "·", "waiting"),
         Look("good", "✓", "upgraded"),
+        Look("good", "<", "reverted"),
         Look("good", "=", "unchanged"),
     )
 }
@@ -107,8 +109,10 @@ def _problems_table(report: Report) -> Table:
     for node in sorted(report.nodes, key=lambda node: _RANKS.get(node.outcome, 0)):
         if _look_of(node.outcome).tone in ("bad", "absent"):
             grouped[node.outcome, node.reason].append(node.node)
-    rows = [[some(nodes), outcome, reason] for (outcome, reason), nodes in grouped.items()]
-    return Table("Failed, blocked and left out", ["Nodes", "Outcome", "Reason"], rows)
+    rows = [[some(nodes, 4), outcome, reason] for (outcome, reason), nodes in grouped.items()]
+    return Table(
+        "Failed, blocked and left out", ["Nodes", "Outcome", "Reason"], rows, sum(map(len, grouped.values()))
+    )
 
 
 def _nodes_table(title: str, nodes: Sequence[NodeReport]) -> Table:

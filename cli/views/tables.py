@@ -1,7 +1,7 @@
 """Tables that the terminal and the page share. The terminal gets their first rows, the page all."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -20,6 +20,8 @@ class Table:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    count: int | None = None
+    """How many things it lists, where some share a row."""
 
     def print(self) -> None:
         if self.rows:
@@ -63,12 +65,13 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{round(value, 2):g}"
 
 
-def reasons_table(title: str, notes: Iterable[NodeNote]) -> Table:
+def reasons_table(title: str, notes: Sequence[NodeNote]) -> Table:
     """Nodes that share a reason share a row."""
     nodes_by_reason = defaultdict(list)
     for each in notes:
         nodes_by_reason[each.reason].append(each.node)
-    return Table(title, ["Nodes", "Reason"], [[some(nodes), why] for why, nodes in nodes_by_reason.items()])
+    rows = [[some(nodes, 4), reason] for reason, nodes in nodes_by_reason.items()]
+    return Table(title, ["Nodes", "Reason"], rows, len(notes))
 
 
 def jobs_table(title: str, jobs: Sequence[JobHit]) -> Table:

@@ -1,0 +1,78 @@
+"""Planning needs only the right to read, or what kubectl wrote."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from lab.api import Api, ApiError, path_of
+from lab.credentials import write_kubeconfig
+from tests.builders import rfc3339
+from tests.harness.sre import NEW, run_cli
+
+RBAC = "rbac.authorization.k8s.io"
+KINDS = ["nodes", "pods", "poddisruptionbudgets", "configmaps"]
+
+
+@pytest.fixture
+def reader_token(lab):
+    account = {"kind": "ServiceAccount", "name": "reader", "namespace": lab.namespace}
+    metadata = {"name": "reader"}
+    manifests = [
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata | {"namespace": lab.namespace}},
+        {
+            "apiVersion": f"{RBAC}/v1",
+            "kind": "ClusterRole",
+            "metadata": metadata,
+            "rules": [{"apiGroups": ["", "policy"], "resources": KINDS, "verbs": ["list"]}],
+        },
+        {
+            "apiVersion": f"{RBAC}/v1",
+            "kind": "ClusterRoleBinding",
+            "metadata": metadata,
+            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "reader"},
+            "subjects": [account],
+        },
+    ]
+    for manifest in manifests:
+        lab.api.apply(manifest)
+    yield lab.api.create(f"{path_of(manifests[0])}/token", {"spec": {}})["status"]["token"]
+    for manifest in manifests:
+        lab.api.delete(path_of(manifest))
+
+
+def test_a_read_only_account_and_kubectls_json_and_yaml_give_one_plan(lab, reader_token, tmp_path):
+    lab.set_policy(budget={"maxUnavailable": 2})
+    lab.deployment("solo", node="gpu-0000")
+    lab.deployment("train", 2, gpus=8, labels={"scheduling.x-k8s.io/pod-group": "train", "team": "vision"})
+    lab.pdb("solo", min_available=1)
+    with pytest.raises(ApiError, match="403"):
+        Api(lab.directory, reader_token).patch("/api/v1/nodes/gpu-0000", {"spec": {"unschedulable": True}})
+    write_kubeconfig(tmp_path / "reader", lab.directory, reader_token)
+    now = rfc3339(datetime.now(UTC))
+
+    def ask(*source, env=None):
+        """Without the lab's environment, no Temporal can be reached."""
+        spec, options = json.dumps({"name": "q1", "version": NEW}), [*source, "--now", now, "-o", "json"]
+        answers = [
+            run_cli("upgrade", "plan", "-f", "-", *options, input=spec, env=env),
+            run_cli("node", "explain", "gpu-0000", *options, env=env),
+        ]
+        assert [each.returncode for each in answers] == [0, 0], answers
+        return [json.loads(each.stdout) for each in answers], answers[0].stderr
+
+    (plan, node), warnings = ask(env={"KUBECONFIG": str(tmp_path / "reader")})
+
+    gang = sorted(pod["spec"]["nodeName"] for pod in lab.pods(selector="app=train"))
+    assert [len(wave["nodes"]) for wave in plan["waves"]] == [1, 2] and plan["waves"][1]["nodes"] == gang
+    assert [(job["job"], job["owner"]) for job in plan["jobs"]] == [("work/train", "vision")]
+    assert [each["node"] for each in plan["blocked"]] == ["gpu-0000"]
+    assert "PodDisruptionBudget work/solo" in node["blockers"][0]["reason"]
+    assert "not allowed to list" in warnings and "podgroups" in warnings
+    asked = [each for each in lab.engine_requests() if each["user"]["username"].endswith(":reader")]
+    assert {each["verb"] for each in asked} == {"list"}
+    assert {each["userAgent"].partition(" ")[2] for each in asked} == {"(upgrade plan)", "(node explain)"}
+
+    for form in ("json", "yaml"):
+        (tmp_path / form).write_text(lab.kubectl("get", ",".join(KINDS), "-A", "-o", form).stdout)
+        assert ask("--snapshot", tmp_path / form) == ([plan, node], "")
