@@ -72,16 +72,13 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
     nodes = [f"{taken} to upgrade", *(f"{count} {kind}" for kind, count in others.items() if count)]
     facts = [("Nodes", ", ".join(nodes))]
     if plan.waves:
-        widest = max(len(wave.nodes) for wave in plan.waves)
+        widest = counted(max(len(wave.nodes) for wave in plan.waves), "node")
         stopped = sum(job.effect == "stops" for job in plan.jobs)
         owners = counted(len({job.owner for job in plan.jobs}), "owner")
         effects = {"stopped": stopped, "shrunk": len(plan.jobs) - stopped}
         jobs = " and ".join(f"{count} {effect}" for effect, count in effects.items() if count)
         facts += [
-            (
-                "Waves",
-                f"{len(plan.waves)}, of up to {counted(widest, 'node')} ({plan.max_unavailable} free in the budget)",
-            ),
+            ("Waves", f"{len(plan.waves)}, of up to {widest} ({plan.max_unavailable} free in the budget)"),
             ("Duration", f"{roughly(plan.duration)}, until {clock(plan.finish)} UTC"),
             ("Jobs hit", f"{jobs}, of {owners}" if jobs else "none"),
             ("At risk", f"{number(plan.gpu_hours_at_risk)} GPU-hours"),
