@@ -33,7 +33,7 @@ def validate(model: type[Model], data: object) -> Model:
     if not isinstance(data, dict):
         raise InputError(f"expected one object with keys and values, not {type(data).__name__}")
     try:
-        return model.model_validate(_without_empty_keys(data))
+        return model.model_validate(_without_empty_sections(model, data))
     except ValidationError as error:
         raise InputError(_explain(model, error)) from None
 
@@ -56,6 +56,13 @@ class _Loader(yaml.SafeLoader):
         if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
             return int(text)
         return {"true": True, "false": False}.get(text.lower(), text)
+
+    def construct_document(self, node: yaml.Node) -> object:
+        # `deadline:` with its value forgotten must not pass for no deadline.
+        for _, value in node.value if isinstance(node, yaml.MappingNode) else ():
+            if value.value == "":
+                value.tag = "tag:yaml.org,2002:str"
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         _unique([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
@@ -91,6 +98,10 @@ def _parse(text: str) -> object:
 
 
 def _parse_yaml(text: str) -> object:
+    # What pasting from a chat or a web page leaves behind.
+    if pasted := re.search(r"^```|^ *\xa0|^[ -]*[\w./-]+:\xa0", text, re.MULTILINE):
+        what = "a code fence" if pasted[0] == "```" else "a no-break space in place of a plain one"
+        raise InputError(f"line {text.count(chr(10), 0, pasted.start()) + 1}: {what}")
     try:
         _check_expansion(text)
         documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
@@ -137,9 +148,10 @@ def _too_many() -> InputError:
     return InputError(f"holds more than the limit of {MAX_VALUES} values")
 
 
-def _without_empty_keys(data: dict[Any, Any]) -> dict[Any, Any]:
-    """A section whose lines are all commented out reads as absent. An empty selector must not widen."""
-    return {key: value for key, value in data.items() if value is not None or str(key).endswith("Selector")}
+def _without_empty_sections(model: type[BaseModel], data: dict[Any, Any]) -> dict[Any, Any]:
+    """A section whose lines are all commented out reads as absent."""
+    sections = {field.alias for field in model.model_fields.values() if any(_models_in(field.annotation))}
+    return {key: value for key, value in data.items() if not (key in sections and value in (None, ""))}
 
 
 def _explain(model: type[BaseModel], error: ValidationError) -> str:

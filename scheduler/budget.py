@@ -177,7 +177,8 @@ class Budget:
         needs = f"; this needs {wanted} at once" if wanted > 1 else ""
         if len(down) + wanted > cap.limit:
             cause = f"nodes that are cordoned or NotReady, not by our work: {some(down)}"
-            return f"{allows}, and is used up by {cause}{needs}"
+            used = "is used up" if len(down) >= cap.limit else "is partly taken"
+            return f"{allows}, and {used} by {cause}{needs}"
         also = f", {len(down)} cordoned or NotReady ({some(down)})" if down else ""
         return f"{allows}: {len(out) - len(down)} being worked on{also}{needs}"
 

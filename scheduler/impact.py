@@ -6,13 +6,23 @@ from datetime import datetime
 from models.cluster.pod import Pod
 from models.plan import JobHit
 from models.policy import Policy
-from models.snapshot import Snapshot
+from models.snapshot import Index, Snapshot
 from models.values import format_duration
 from scheduler.gangs import Gang, kai
 from scheduler.protection import is_preemptible, kai_group, preemption_delay_end
 from scheduler.units import Unit
 from scheduler.wording import stamp
 from scheduler.work import Victim
+
+
+def _service_of(pod: Pod) -> tuple[str, str] | None:
+    owner = pod.controller
+    if owner and owner.kind in ("ReplicaSet", "StatefulSet") and pod.node_name and not pod.finished:
+        return pod.namespace, owner.uid
+    return None
+
+
+_REPLICAS: Index[Pod, str] = Index(Pod, _service_of, lambda pod: pod.node_name)
 
 
 def jobs_hit(snapshot: Snapshot, policy: Policy, units: Iterable[Unit], now: datetime) -> list[JobHit]:
@@ -33,7 +43,7 @@ def jobs_hit(snapshot: Snapshot, policy: Policy, units: Iterable[Unit], now: dat
                 started = victim.pod.started_at or now
                 gpus += victim.use.gpus
                 gpu_seconds += victim.use.gpus * max((now - started).total_seconds(), 0)
-        stops = gang in stopped if gang else kind not in ("Deployment", "ReplicaSet", "StatefulSet")
+        stops = gang in stopped if gang else not _has_replica_elsewhere(snapshot, pod)
         nodes = {victim.pod.node_name for victim in victims}
         notes = _gang_notes(snapshot, policy, gang, now, stops=stops) if gang else []
         if "" in nodes:
@@ -52,6 +62,13 @@ def jobs_hit(snapshot: Snapshot, policy: Policy, units: Iterable[Unit], now: dat
             )
         )
     return sorted(hits, key=lambda hit: (-hit.gpu_hours, -hit.gpus, hit.job, hit.kind))
+
+
+def _has_replica_elsewhere(snapshot: Snapshot, pod: Pod) -> bool:
+    service = _service_of(pod)
+    return service is not None and any(
+        node != pod.node_name for node in snapshot.find(_REPLICAS, service).values()
+    )
 
 
 def _owner(policy: Policy, pod: Pod) -> str:

@@ -142,17 +142,17 @@ class Lineup:
         found = self.snapshot.get(DisruptionBudget, budget)
         return found.disruptions_allowed if found else 0
 
-    def evictions_begin(self, *, canary: bool) -> datetime:
+    def evictions_begin(self, units: Collection[Unit], *, canary: bool) -> datetime:
         """The last moment from which evicting what still runs lets the upgrade meet its deadline."""
         deadline, spec = self.record.deadline, self.record.spec
-        if deadline is None or deadline <= self.now or not self.units:
+        if deadline is None or deadline <= self.now or not units:
             return self.now
         # Nodes in progress need a turn too, and those cordoned early have theirs still to come.
         groups: list[Collection[str]] = [(node,) for node in self.ledger.claims]
-        groups += [unit.nodes for tier in self.ranked(self.units) for unit in tier]
+        groups += [unit.nodes for tier in self.ranked(units) for unit in tier]
         waves = self.at_rest.waves_for(groups) + canary
         turns = math.ceil(waves * _DEADLINE_MARGIN) + 1
-        begin = last_start(self.calendar, self.now, deadline, turns, max(map(self.duration, self.units)))
+        begin = last_start(self.calendar, self.now, deadline, turns, max(map(self.duration, units)))
         soak = spec.canary.soak if canary and spec.canary else timedelta()
         return self.now + max(begin - self.now - soak - waves * self.policy.scheduling.notice, timedelta())
 

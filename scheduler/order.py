@@ -84,7 +84,7 @@ class _Chooser:
                 return Choice(blocked=everyone | lineup.blocked)
             return Choice([], everyone, lineup.blocked, opens, frozenset(lineup.fenced & everyone.keys()))
 
-        begin = lineup.evictions_begin(canary=self.canary)
+        begin = lineup.evictions_begin(lineup.units, canary=self.canary)
         ready, later = [], []
         patient = f"waits for its work to end, until {stamp(begin)}"
         for unit in lineup.units:

@@ -37,7 +37,7 @@ class _Forecaster:
         self.canaries_wanted = canary.nodes if canary else None
         self.soak = canary.soak if canary else timedelta()
         self.queue = deque(lineup.in_order(lineup.units, canary=bool(canary)))
-        self.begin = lineup.evictions_begin(canary=bool(canary))
+        self.begin = lineup.evictions_begin(self.queue, canary=bool(canary))
 
     def run(self) -> Forecast:
         lineup = self.lineup
@@ -77,6 +77,11 @@ class _Forecaster:
             self._record(intake)
         elif first and lineup.ledger.claims:
             self.time += lineup.policy.upgrade.node_duration
+        elif self.begin < (
+            begin := lineup.evictions_begin(self.queue, canary=self.canaries_wanted is not None)
+        ):
+            # The nodes that are done by now need no time before the deadline.
+            self.begin = begin
         elif later:
             self.time = min(later)
         else:
@@ -113,7 +118,7 @@ class _Forecaster:
                 self.canaries_wanted = None
                 self.time += self.soak
                 self.queue = deque(lineup.in_order(self.queue))
-                self.begin = lineup.evictions_begin(canary=False)
+                self.begin = lineup.evictions_begin(self.queue, canary=False)
 
     def _block(self, reasons: dict[Unit, str]) -> None:
         self.result.blocked |= {node: reason for unit, reason in reasons.items() for node in unit.nodes}

@@ -1,6 +1,7 @@
 """How running work is weighed, and when nodes may be taken."""
 
 import re
+from datetime import UTC
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -34,7 +35,9 @@ def _not_a_number(value: object) -> object:
 
 
 TimeOfDay = Annotated[Text, AfterValidator(_time_of_day)]
-Moment = Annotated[AwareDatetime, BeforeValidator(_not_a_number)]
+Moment = Annotated[
+    AwareDatetime, BeforeValidator(_not_a_number), AfterValidator(lambda at: at.astimezone(UTC))
+]
 
 
 class Window(Input):

@@ -83,3 +83,18 @@ def test_explain_names_holders_blockers_and_the_owner():
 def test_explaining_an_unknown_node_is_bad_input():
     with pytest.raises(InputError, match="no node named 'z'"):
         explained(snapshot_of(nodes("a")), "z")
+
+
+def test_idle_nodes_do_not_bring_the_planned_evictions_forward():
+    snapshot = snapshot_of(nodes("abcdefghijklmnopz"), pod("job", "z", gpus=1))
+    plan = planned(snapshot, policy(1), deadline="1d")
+    assert NOW + 22 * HOUR < plan.waves[-1].start < plan.finish <= plan.deadline
+
+
+def test_a_service_stops_if_it_has_no_replica_on_another_node():
+    replicas = [pod(f"pair-{on}", on, gpus=1, owner="StatefulSet/pair") for on in "ab"]
+    snapshot = snapshot_of(nodes("ab"), replicas, pod("solo-0", "a", gpus=1, owner="StatefulSet/solo"))
+    assert {job.job: job.effect for job in planned(snapshot, policy(1)).jobs} == {
+        "team/pair": "shrinks",
+        "team/solo": "stops",
+    }
