@@ -11,9 +11,9 @@ from models.document import InputError
 from models.ledger import Claim, Ledger
 from models.policy import OBSERVING
 from models.steps import ClaimRequest, Limits, Ticket
-from scheduler.admission import claim_obstacle, gpu_node
+from scheduler.admission import claim_halted, claim_obstacle, gpu_node
 from scheduler.standing import driver_version, reason_to_skip
-from scheduler.steering import halted, version_refusal
+from scheduler.steering import version_refusal
 from scheduler.windows import window_refusal
 
 
@@ -41,7 +41,9 @@ class ClaimActivities(Activities):
         """Returns when the engine may act again, or when the ticket's upgrade is aborted."""
         cluster = self.cluster
         with cluster.cache.subscribe(ticket.node) as changes:
-            while halted(cluster.policy, cluster.ledger.cached) or not cluster.cache.fresh:
+            while (
+                claim_halted(cluster.policy, cluster.ledger.cached, ticket.claim) or not cluster.cache.fresh
+            ):
                 upgrade = cluster.ledger.cached.upgrades.get(ticket.claim.upgrade or "")
                 aborted = upgrade and upgrade.aborted and upgrade.attempt == ticket.claim.attempt
                 if aborted and cluster.policy.mode == "enforce" and cluster.cache.fresh:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import TypeVar
 
 from activities.base import calling_workflow, now
-from activities.errors import Abandoned, Failed, Halted, Withdrawn
+from activities.errors import Abandoned, Failed, Faulted, Halted, Withdrawn
 from kube.cluster import Cluster
 from kube.events import leave_event
 from kube.nodes import NodeChange
@@ -15,7 +15,8 @@ from models.history import Baseline, State, read_baseline
 from models.ledger import Ledger
 from models.policy import OBSERVING
 from models.steps import Ticket
-from scheduler.steering import halted
+from scheduler.admission import claim_halted
+from scheduler.health import due_faults, is_expected, repairs_enforced
 
 Result = TypeVar("Result")
 
@@ -48,12 +49,27 @@ class ClaimedNode:
         upgrade = ledger.upgrades.get(self.claim.upgrade or "")
         if upgrade and upgrade.aborted and upgrade.attempt == self.claim.attempt:
             raise Withdrawn(f"upgrade {self.claim.upgrade} was aborted")
-        if reason := halted(policy, ledger):
+        if reason := claim_halted(policy, ledger, self.claim):
             raise Halted(reason)
         if not policy.scope.node_selector.items() <= node.labels.items():
             raise Withdrawn("the node is outside the policy's scope")
         if not self.cluster.cache.fresh:
             raise Halted("the view of the cluster is stale")
+        self.check_no_other_fault(node)
+
+    def check_no_other_fault(self, node: Node) -> None:
+        """An upgrade keeps a node through the faults that it causes itself, and gives it up at any other."""
+        snapshot, policy = self.cluster.snapshot, self.cluster.policy
+        if self.claim.purpose != "upgrade" or not repairs_enforced(policy):
+            return
+        faults = [each for each in due_faults(snapshot, policy, node, now()) if not is_expected(policy, each)]
+        # Giving it up would kill an installer half way.
+        if faults and not any(
+            pod.labels.get(keys.TASK) == "install" and not pod.finished for pod in snapshot.pods_on(self.name)
+        ):
+            if node.token != self.claim.token:
+                raise Withdrawn(f"it has a fault: {faults[0]}")
+            raise Faulted(f"handed to a repair: {faults[0]}")
 
     def check_may_write(self) -> None:
         if self.cluster.policy.mode != "enforce":
@@ -79,7 +95,7 @@ class ClaimedNode:
         await self.change(lambda _: NodeChange(annotations={keys.REASON: waiting_for[:600] or None}))
 
     async def event(self, node: Node, reason: str, message: str, *, warning: bool = False) -> None:
-        occasion = f"{self.claim.token}/{node.boot_id}"
+        occasion = "/".join([self.claim.token, node.boot_id, *self.ticket.tried])
         await leave_event(self.cluster.api, node, reason, message, occasion=occasion, warning=warning)
 
     async def wait(self, deadline: datetime, check: Callable[[Node], Result | Waiting]) -> Result:

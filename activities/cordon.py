@@ -10,7 +10,10 @@ from models import keys
 from models.cluster.node import Node
 from models.history import State, read_baseline
 from models.steps import Ticket
+from scheduler.health import expected_gpus
+from scheduler.neighbours import opt_out
 from scheduler.standing import is_parked, reason_to_skip
+from scheduler.triage import awaits_repair
 from scheduler.validation import baseline_of
 
 
@@ -25,17 +28,25 @@ class CordonActivities(Activities):
             claimed.check_may_disrupt(node)
             if claim.purpose == "upgrade" and (reason := reason_to_skip(node, take_quarantined=True)):
                 raise Withdrawn(reason)
+            if claim.purpose == "repair" and not (claim.by_person or awaits_repair(node)):
+                raise Withdrawn("the node no longer waits for a repair")
             # A parked node is still under our cordon, and must get back what it had before that.
             parked = is_parked(node)
             baseline = read_baseline(node.annotations.get(keys.BASELINE)) if parked else None
             baseline = baseline or baseline_of(
                 self.cluster.snapshot, self.cluster.policy, node, ticket.previous
             )
+            if claim.purpose == "repair":
+                baseline.gpus = expected_gpus(self.cluster.snapshot, self.cluster.policy, node, baseline.gpus)
+            incident = ticket.incident or (node.incident if parked else None)
+            labels, annotations = opt_out(node)
             our_cordon = not node.unschedulable or (parked and keys.CORDONED in node.annotations)
             return NodeChange(
                 unschedulable=True,
-                labels={keys.STATE: State.CORDONED},
+                labels=labels | {keys.STATE: State.CORDONED},
                 annotations={
+                    **annotations,
+                    keys.INCIDENT: incident.model_dump_json(exclude_defaults=True) if incident else None,
                     keys.TOKEN: claim.token,
                     keys.OWNER: claim.owner,
                     keys.CLAIM: claim.model_dump_json(exclude_none=True),

@@ -12,6 +12,7 @@ from activities.errors import Failed
 from kube import paths
 from kube.api import Json, KubeError
 from kube.events import leave_event
+from kube.lookups import kubelet_is_silent
 from kube.nodes import NodeChange
 from models import keys
 from models.cluster.node import Node, Taint
@@ -34,13 +35,23 @@ class DrainActivities(Activities):
         claimed = ClaimedNode(self.cluster, step.ticket)
         claimed.check_may_disrupt(await claimed.current())
         await claimed.enter(State.DRAINING, "evicting pods")
-        return (await Drain(claimed, step.deadline, stop_operands=step.stop_operands).run()).boot_id
+        repairing = claimed.claim.purpose == "repair"
+        drain = Drain(claimed, step.deadline, stop_operands=step.stop_operands, kubelet_may_be_dead=repairing)
+        return (await drain.run()).boot_id
 
 
 class Drain:
     """Destructive steps run one first: it costs little on an empty node, and proves that it is."""
 
-    def __init__(self, claimed: ClaimedNode, deadline: datetime, *, stop_operands: bool) -> None:
+    def __init__(
+        self,
+        claimed: ClaimedNode,
+        deadline: datetime,
+        *,
+        stop_operands: bool,
+        kubelet_may_be_dead: bool = False,
+    ) -> None:
+        self._kubelet_may_be_dead = kubelet_may_be_dead
         self._claimed, self._cluster = claimed, claimed.cluster
         self._deadline, self._stop_operands = deadline, stop_operands
         self._show_at = now() + SHOW_AFTER
@@ -76,7 +87,18 @@ class Drain:
         if sibling := self._uncordoned_sibling():
             self._wake_at.append(now() + timedelta(milliseconds=100))
             return f"waiting for {sibling} to be cordoned too"
-        return await self._remove_workloads(node, pods) or await self._remove_operands(node, pods)
+        left = await self._remove_workloads(node, pods) or await self._remove_operands(node, pods)
+        if left and self._kubelet_may_be_dead and not node.ready and await self._nobody_will_stop(node, pods):
+            return None
+        return left
+
+    async def _nobody_will_stop(self, node: Node, pods: Collection[Pod] | None) -> bool:
+        """Every eviction has been accepted, and there is no kubelet to carry them out."""
+        step = next_drain_step(self._cluster.snapshot, self._cluster.policy, node.name, now(), pods=pods)
+        if not all(pod.deleted_at for pod in step.remaining):
+            return False
+        self._wake_at.append(now() + RETRY_REFUSED)
+        return await kubelet_is_silent(self._cluster.api, node.name, now())
 
     def _uncordoned_sibling(self) -> str | None:
         """An evicted gang must not be placed again on another of the nodes that were taken with it."""

@@ -24,5 +24,9 @@ class Withdrawn(StepError):
     """The work is no longer wanted, through no fault of the node."""
 
 
+class Faulted(StepError):
+    """The node has a fault that is not this work's doing. It goes to a repair, still cordoned."""
+
+
 class Halted(StepError):
     """The engine is stopped or only observing. The step is to be repeated afterwards."""

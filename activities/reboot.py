@@ -22,10 +22,13 @@ class RebootActivities(Activities):
     async def reboot(self, step: Step) -> None:
         claimed, policy = ClaimedNode(self.cluster, step.ticket), self.cluster.policy
         assert step.boot_id
+        repairing = claimed.claim.purpose == "repair"
         env = {"GPUREFIT_PULL_WAIT": str(int(policy.reboot.pull_wait.total_seconds()))}
         task = HostTask(claimed, "reboot", step.boot_id, script("reboot"), env=env)
 
         if not task.pod and (await claimed.current()).boot_id == step.boot_id:
+            if repairing and not (await claimed.current()).ready:
+                raise Failed("the node is not Ready")
             await Drain(claimed, now() + step.ticket.limits.drain, stop_operands=True).run()
             changed = NodeChange(annotations={keys.CHANGED: "true"})
             await claimed.enter(State.REBOOTING, f"syncing and rebooting from boot {step.boot_id}", changed)
@@ -47,5 +50,8 @@ class RebootActivities(Activities):
         try:
             await claimed.wait(step.deadline, returned)
         except Failed as failure:
+            if repairing:
+                # The next rung needs no operating system.
+                raise
             # A rollback needs a reboot too, and the first may yet happen.
             raise Abandoned(failure.message) from None

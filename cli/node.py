@@ -42,6 +42,29 @@ _maintenance("release", "Validate a held or quarantined node, and return it to s
 
 
 @app.command()
+def remediate(
+    node: NodeArgument,
+    action: Annotated[
+        str | None, typer.Option(help="The rung to start at: reset, reboot, power-cycle or replace.")
+    ] = None,
+    reason: Annotated[str, typer.Option(help="Shown on the node and kept in its history.")] = "",
+    wait: Wait = False,
+) -> None:
+    """Take a node up the repair ladder, whether or not a detector has found a fault."""
+    from cli.run import remediation
+
+    remediation.remediate(node, action, reason, wait)
+
+
+@app.command()
+def approve(node: NodeArgument, wait: Wait = False) -> None:
+    """Let a repair start, or go on after physical work."""
+    from cli.run import remediation
+
+    remediation.approve(node, wait)
+
+
+@app.command()
 def history(node: NodeArgument, output: Output = Format.TEXT) -> None:
     """Show a node's last times out of service."""
     from cli.run import maintenance

@@ -22,6 +22,10 @@ class Fault(StrEnum):
     DEAD_KUBELET = "dead-kubelet"
     LASTING_CONDITIONS = "lasting-conditions"
     POWER_CYCLE = "power-cycle"
+    POWER_OFF = "power-off"
+    GPU_OFF_BUS = "gpu-off-bus"
+    RESET_CURES = "reset-cures"
+    SKIPPED_TEST = "skipped-test"
 
 
 def faults_on(node: Object) -> dict[Fault, bool]:

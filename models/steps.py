@@ -50,6 +50,8 @@ class Ticket(Record):
     """Whether a failure after the install is answered by installing `previous`."""
     incident: Incident | None = None
     """What a repair is for."""
+    tried: list[Rung] = []
+    """A repair's rungs so far. They tell the tasks of one rung from those of the next, within one boot."""
 
 
 class NodeUpgradeSpec(Input):
@@ -84,7 +86,6 @@ class Step(Record):
     boot_id: str | None = None
     """The boot that a reboot is to end."""
     stop_operands: bool = False
-    tried: list[Rung] = []
     prescription: Prescription | None = None
     releasing: bool = False
     """A person is releasing the node, and so vouches for what no detector will withdraw."""

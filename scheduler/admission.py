@@ -2,12 +2,13 @@
 
 from models.cluster.node import Node
 from models.document import InputError
-from models.ledger import Ledger, Purpose
+from models.ledger import Claim, Ledger, Purpose
 from models.policy import Policy
 from models.snapshot import Snapshot
 from scheduler.budget import Budget
 from scheduler.gpus import fleet
 from scheduler.steering import halted
+from scheduler.triage import repairs_full, repairs_halted
 
 
 def gpu_node(snapshot: Snapshot, policy: Policy, name: str) -> Node:
@@ -15,6 +16,27 @@ def gpu_node(snapshot: Snapshot, policy: Policy, name: str) -> Node:
         return node
     problem = "is no GPU node in the policy's scope" if name in snapshot.nodes else "does not exist"
     raise InputError(f"node: {name} {problem}")
+
+
+def claim_halted(policy: Policy, ledger: Ledger, claim: Claim) -> str | None:
+    """Why the holder of a claim may start no disruption now."""
+    if claim.purpose == "repair":
+        return repairs_halted(policy, ledger, by_person=bool(claim.by_person))
+    return halted(policy, ledger)
+
+
+def repair_obstacle(
+    snapshot: Snapshot, policy: Policy, ledger: Ledger, node: Node, *, by_person: bool
+) -> str | None:
+    if reason := repairs_halted(policy, ledger, by_person=by_person) or repairs_full(
+        policy, ledger, node.name
+    ):
+        return reason
+    if node.hold is not None and not by_person:
+        return f"held: {node.hold}"
+    if not policy.scope.node_selector.items() <= node.labels.items():
+        return "the node is outside the policy's scope"
+    return claim_obstacle(snapshot, policy, ledger, node.name, "repair")
 
 
 def claim_obstacle(

@@ -10,11 +10,7 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord, UpgradeSpec
 from scheduler.gpus import fleet
-
-_REMOVAL_TAINTS = {
-    "ToBeDeletedByClusterAutoscaler": "cluster-autoscaler",
-    "karpenter.sh/disrupted": "Karpenter",
-}
+from scheduler.neighbours import other_actor
 
 
 class Standing(NamedTuple):
@@ -61,7 +57,8 @@ def target_version(node: Node, record: UpgradeRecord) -> str | None:
     if not record.rolling_back:
         return record.spec.version
     for visit in reversed(visits_for(node, record.spec)):
-        if visit.outcome in (Outcome.UPGRADED, Outcome.QUARANTINED) and visit.previous != visit.target:
+        touched = visit.changed or visit.outcome in (Outcome.UPGRADED, Outcome.QUARANTINED)
+        if touched and visit.previous != visit.target:
             return visit.previous
     return None
 
@@ -87,16 +84,13 @@ def reason_to_skip(node: Node, *, take_quarantined: bool = False) -> str | None:
     if is_quarantined(node):
         if not take_quarantined:
             return f"quarantined: {node.reason}"
+    elif node.unschedulable and node.state and node.incident:
+        return f"waiting for a repair: {node.incident.summary}"
     elif node.unschedulable:
         return "cordoned by someone else"
     if not node.ready:
         return "NotReady"
-    if node.deleted_at:
-        return "being deleted"
-    for taint in node.taints:
-        if taint.key in _REMOVAL_TAINTS:
-            return f"being removed by {_REMOVAL_TAINTS[taint.key]}"
-    return None
+    return other_actor(node)
 
 
 def _standing(node: Node, policy: Policy, ledger: Ledger, record: UpgradeRecord) -> Standing:
@@ -108,7 +102,12 @@ def _standing(node: Node, policy: Policy, ledger: Ledger, record: UpgradeRecord)
         return Standing("active", _activity(node))
 
     for visit in reversed(node.history):
-        if visit.attempt == record.attempt and visit.outcome != Outcome.SKIPPED:
+        if visit.attempt == record.attempt and visit.outcome == Outcome.HANDED_OVER:
+            # The new driver may be the cause. A canary must not pass for having been repaired.
+            in_canary = record.spec.canary and not (record.promoted or record.rolling_back)
+            if visit.changed and (in_canary or is_quarantined(node)):
+                return Standing("failed", visit.reason)
+        elif visit.attempt == record.attempt and visit.outcome != Outcome.SKIPPED:
             if not visit.outcome.failed:
                 return Standing("done", visit.outcome)
             return Standing("failed", f"{visit.outcome}: {visit.reason}")

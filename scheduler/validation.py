@@ -7,6 +7,7 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from scheduler.drain import operands_on
 from scheduler.gpus import gpu_count
+from scheduler.health import declared_gpus
 
 
 def baseline_of(snapshot: Snapshot, policy: Policy, node: Node, version: str | None) -> Baseline:
@@ -26,8 +27,10 @@ def shortfall(snapshot: Snapshot, policy: Policy, node: Node, baseline: Baseline
             return f"operand {pod.key} is not ready{_trouble(pod)}"
     if missing := set(baseline.operands) - {pod.daemon_set for pod in operands}:
         return f"operand {min(missing)} has no pod on the node"
-    if (gpus := gpu_count(snapshot, policy, node)) < baseline.gpus:
-        return f"the node offers {gpus} of {baseline.gpus} GPUs"
+    declared = declared_gpus(node)
+    expected = baseline.gpus if declared is None else declared
+    if (gpus := gpu_count(snapshot, policy, node)) < expected:
+        return f"the node offers {gpus} of {expected} GPUs"
     return None
 
 

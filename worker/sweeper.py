@@ -9,12 +9,16 @@ from temporalio.service import RPCError, RPCStatusCode
 from activities.base import now
 from activities.claim import ticket_for
 from activities.errors import Halted
-from activities.release import BACK_IN_SERVICE, release_claim
+from activities.marks import back_in_service
+from activities.release import release_claim
 from activities.steer import set_steering, steered_by
+from kube import paths
 from kube.api import KubeError
+from kube.cache import TaskJob
 from kube.cluster import Cluster
 from kube.nodes import NodeChange
 from models import keys
+from models.cluster.base import ConfigMap
 from models.cluster.node import Node
 from models.history import Outcome
 from models.ledger import Ledger
@@ -33,7 +37,7 @@ class Sweeper:
         cluster = self._cluster
         while True:
             if cluster.policy.mode == "enforce" and cluster.cache.fresh:
-                for chore in (self._mend_ledger, self._claims, self._upgrades, self._nodes):
+                for chore in (self._mend_ledger, self._claims, self._upgrades, self._nodes, self._expired):
                     try:
                         await chore()
                     except (KubeError, RPCError, Halted) as error:
@@ -113,6 +117,25 @@ class Sweeper:
         for node in nodes:
             await cluster.nodes.change(node, _forget_if_uncordoned)
 
+    async def _expired(self) -> None:
+        cluster, settings = self._cluster, self._cluster.policy.remediation
+        in_use = {claim.token for claim in cluster.ledger.cached.claims.values()}
+        for job in list(cluster.snapshot.all(TaskJob).values()):
+            if keys.KEEP_FAILED in job.labels and job.labels.get(keys.TOKEN) not in in_use:
+                failure = job.condition("Failed")
+                ended = (failure and failure.last_transition_time) or job.created_at
+                if ended and now() - ended > max(settings.failed_job_ttl, cluster.policy.sweep_interval):
+                    await cluster.api.delete(
+                        f"{paths.OUR_JOBS}/{job.name}", {"propagationPolicy": "Background"}
+                    )
+        for kept in list(cluster.snapshot.all(ConfigMap).values()):
+            if (
+                keys.EVIDENCE in kept.labels
+                and kept.created_at
+                and now() - kept.created_at > settings.evidence_ttl
+            ):
+                await cluster.api.delete(f"{paths.OUR_CONFIGMAPS}/{kept.name}")
+
     def _old(self, since: datetime) -> bool:
         """A claim is made a moment before its workflow starts."""
         return now() - since > self._cluster.policy.sweep_interval
@@ -132,5 +155,4 @@ def _forget_if_uncordoned(node: Node) -> NodeChange | None:
     """A person who uncordons a held or quarantined node has released it."""
     if node.state is None or node.token or node.unschedulable:
         return None
-    marks = {**BACK_IN_SERVICE.annotations, keys.HOLD: None}
-    return NodeChange(BACK_IN_SERVICE.labels, marks, BACK_IN_SERVICE.taints)
+    return back_in_service(node, {})

@@ -11,7 +11,7 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 from temporalio.exceptions import TimeoutError as ActivityTimeout
 
-from activities.errors import Abandoned, Failed, Halted, Refused, Withdrawn
+from activities.errors import Abandoned, Failed, Faulted, Halted, Refused, Withdrawn
 from models import keys
 from models.document import InputError, read_document
 
@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 # The longest that a dead worker goes unnoticed.
 HEARTBEAT_TIMEOUT = timedelta(seconds=8)
 _RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=250), maximum_interval=timedelta(seconds=5))
-_ERRORS = {error.__name__: error for error in (Abandoned, Failed, Halted, Refused, Withdrawn)}
+_ERRORS = {error.__name__: error for error in (Abandoned, Failed, Faulted, Halted, Refused, Withdrawn)}
 
 
 def read_input(model: type[Model], request: RawValue) -> Model:

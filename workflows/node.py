@@ -12,7 +12,7 @@ from temporalio.exceptions import ApplicationError
 from activities.claim import ClaimActivities
 from activities.cordon import CordonActivities
 from activities.drain import DrainActivities
-from activities.errors import Failed, Halted, StepError, Withdrawn
+from activities.errors import Failed, Faulted, Halted, StepError, Withdrawn
 from activities.install import InstallActivities
 from activities.reboot import RebootActivities
 from activities.release import ReleaseActivities
@@ -32,7 +32,7 @@ class NodeWorkflow:
     def __init__(self) -> None:
         self.progress = NodeStatus()
         self.validated: Validated | None = None
-        self._boot_id: str | None = None
+        self.boot_id: str | None = None
 
     @workflow.query
     def status(self) -> NodeStatus:
@@ -55,6 +55,8 @@ class NodeWorkflow:
             yield
         except Withdrawn as error:
             self.conclude(Outcome.SKIPPED, error.message)
+        except Faulted as error:
+            self.conclude(Outcome.HANDED_OVER, error.message)
         except StepError as error:
             self.conclude(Outcome.GIVEN_BACK, error.message)
         except asyncio.CancelledError:
@@ -81,26 +83,32 @@ class NodeWorkflow:
     async def drain(self, *, stop_operands: bool = True) -> None:
         early = (self.ticket.claim.evict_after or workflow.now()) - workflow.now()
         limit = self.ticket.limits.drain + max(early, timedelta())
-        self._boot_id = await self.step("drain", DrainActivities.drain, limit, stop_operands=stop_operands)
+        self.boot_id = await self.step("drain", DrainActivities.drain, limit, stop_operands=stop_operands)
 
     async def install_driver(self, version: str) -> None:
         self.validated = None
         limit = self.ticket.limits.install
-        self._boot_id = await self.step("install", InstallActivities.install, limit, version=version)
+        self.boot_id = await self.step("install", InstallActivities.install, limit, version=version)
 
     async def sync_and_reboot(self) -> None:
         """Ends the boot that the step before recorded, so a repeat finds nothing to do."""
         self.validated = None
-        await self.step("reboot", RebootActivities.reboot, self.ticket.limits.reboot, boot_id=self._boot_id)
+        await self.step("reboot", RebootActivities.reboot, self.ticket.limits.reboot, boot_id=self.boot_id)
 
-    async def validate(self, version: str | None = None) -> None:
-        limits = self.ticket.limits
-        validated = await self.step(
-            "validate", ValidateActivities.validate, limits.validation, version=version
-        )
-        if limits.test:
-            await self.step("test", ValidateActivities.run_test_job, limits.test)
+    async def validate(self, version: str | None = None, *, releasing: bool = False) -> None:
+        validated = await self.check_health(version, releasing=releasing)
+        await self.run_test_job()
         self.validated = validated
+
+    async def check_health(self, version: str | None = None, *, releasing: bool = False) -> Validated:
+        limit = self.ticket.limits.validation
+        return await self.step(
+            "validate", ValidateActivities.validate, limit, version=version, releasing=releasing
+        )
+
+    async def run_test_job(self) -> None:
+        if limit := self.ticket.limits.test:
+            await self.step("test", ValidateActivities.run_test_job, limit)
 
     async def step(
         self, name: str, method: Callable[[Any, Step], Awaitable[Result]], limit: timedelta, **details: Any

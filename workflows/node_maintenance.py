@@ -36,7 +36,7 @@ class NodeMaintenance(NodeWorkflow):
                     await self.validate()
                     self.conclude(Outcome.REBOOTED, spec.reason)
                 case "release":
-                    await self.validate()
+                    await self.validate(releasing=True)
                     self.conclude(Outcome.RELEASED, spec.reason)
         return self.result()
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RawValue
 
-from activities.errors import Failed, Refused, StepError
+from activities.errors import Failed, Faulted, Refused, StepError
 from activities.install import InstallActivities
 from models.history import Outcome
 from models.steps import NodeStatus, NodeUpgradeSpec
@@ -58,6 +58,8 @@ class NodeUpgrade(NodeWorkflow):
         assert previous
         try:
             await self.change_driver(previous)
+        except Faulted:
+            raise
         except StepError as second:
             raise Failed(
                 f"{failure.message}; going back to {previous} failed too: {second.message}"

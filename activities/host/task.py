@@ -47,7 +47,8 @@ class HostTask:
 
     @property
     def name(self) -> str:
-        return f"gpurefit-{self.task}-{digest(self.claimed.claim.uid, self.boot_id, self.identity)}"
+        rungs = () if self.identity is None else self.claimed.ticket.tried
+        return f"gpurefit-{self.task}-{digest(self.claimed.claim.uid, self.boot_id, self.identity, *rungs)}"
 
     @property
     def pod(self) -> Pod | None:

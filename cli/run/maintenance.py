@@ -18,7 +18,9 @@ from models import keys
 from models.cluster.node import Node
 from models.document import validate
 from models.steps import MaintenanceSpec, NodeStatus
-from scheduler.admission import claim_obstacle, gpu_node
+from models.stored import our_configmap
+from scheduler.admission import claim_obstacle, gpu_node, repair_obstacle
+from scheduler.triage import awaits_repair
 
 
 @command
@@ -70,7 +72,8 @@ async def follow_node(cluster: Cluster, handle: WorkflowHandle[Any, NodeStatus],
             while node := cluster.snapshot.nodes.get(name):
                 ours = node.token and node.annotations.get(keys.OWNER) == handle.id
                 step = ": ".join(filter(None, [node.state, node.reason]))
-                line = step if ours else _obstacle(cluster, node, handle.id)
+                waits_for_it = awaits_repair(node) and handle.id == keys.remediation_id(name)
+                line = step if ours or waits_for_it else _obstacle(cluster, node, handle.id)
                 if line and line != said:
                     say(f"{name}: {line}")
                 said = line or said
@@ -91,15 +94,17 @@ def _obstacle(cluster: Cluster, node: Node, workflow_id: str) -> str | None:
     claim = cluster.ledger.cached.claims.get(node.name)
     if claim and claim.owner == workflow_id:
         return None
-    obstacle = claim_obstacle(
-        cluster.snapshot, cluster.policy, cluster.ledger.cached, node.name, "maintenance"
-    )
+    snapshot, policy, ledger = cluster.snapshot, cluster.policy, cluster.ledger.cached
+    if workflow_id == keys.remediation_id(node.name):
+        obstacle = repair_obstacle(snapshot, policy, ledger, node, by_person=True)
+    else:
+        obstacle = claim_obstacle(snapshot, policy, ledger, node.name, "maintenance")
     return obstacle and f"waiting: {obstacle}"
 
 
 async def _call_off(temporal: Client, workflow_id: str, node: Node) -> None:
     """Ends a drain or a hold that is still under way. A machine in mid-reboot is left to finish."""
-    if node.token and node.changed:
+    if node.token and (node.changed or node.annotations.get(keys.OWNER) == keys.remediation_id(node.name)):
         raise Failure(
             f"{node.name} is {node.state} under {node.annotations.get(keys.OWNER)}; let that finish"
         )
@@ -119,8 +124,11 @@ async def _call_off(temporal: Client, workflow_id: str, node: Node) -> None:
 async def history(name: str, output: Format) -> None:
     async with open_cluster("node history") as cluster:
         visits = gpu_node(cluster.snapshot, cluster.policy, name).history
+        kept = [each.evidence for each in visits if our_configmap(cluster.snapshot, each.evidence or "")]
     if output == Format.JSON:
         print_json({"node": name, "history": visits})
         return
     rows = [[f"{each.at:%Y-%m-%d %H:%M:%S} UTC", each.owner, each.outcome, each.reason] for each in visits]
     print_table(["ENDED", "OWNER", "OUTCOME", "REASON"], rows, empty=f"gpurefit has never taken {name}.")
+    if kept:
+        say(f"Latest evidence: kubectl -n {keys.NAMESPACE} describe configmap {kept[-1]}")

@@ -19,3 +19,19 @@ validation:
   timeout: 20s
   jobTimeout: 30s
 sweepInterval: 2s
+remediation:
+  mode: enforce
+  bootGrace: 30s
+  clearTimeout: 3s
+  resetTimeout: 30s
+  evidenceTimeout: 15s
+  breaker:
+    window: 60s
+  rules:
+    NotReady: {after: 30s}
+    NoGPUs: {after: 30s}
+    GpuDcgmConnectivityFailure: {after: 2s}
+    DCGMError: {after: 2s}
+    FabricManagerNotRunning: {after: 2s}
+    KubeletUnhealthy: {after: 2s}
+    ContainerRuntimeUnhealthy: {after: 2s}

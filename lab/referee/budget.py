@@ -21,7 +21,7 @@ def claims_within_budget(evidence: Evidence) -> Iterator[str]:
                 yield from books.objections(granted, change)
         elif change.kind == "pod" and change.uid not in seen_pods:
             seen_pods.add(change.uid)
-            disrupts = facts["engine"] and facts["task"] in ("install", "reboot")
+            disrupts = facts["engine"] and facts["task"] in ("install", "reset", "reboot")
             if disrupts and evidence.engine_write_behind(change) and not books.held(facts["node"], change.at):
                 yield f"{facts['node']} was sent {facts['task']} pod {facts['name']} without a claim"
 
@@ -75,6 +75,9 @@ class _Books:
         policies = self._evidence.policies_around(change.at)
         if change.facts.get("stop") and any(self._claims[n].get("purpose") != "maintenance" for n in granted):
             yield f"{claim} was granted while the engine was stopped"
+        automatic = (self._claims[n] for n in granted if not self._claims[n].get("byPerson"))
+        if self._ledger.get("breaker") and any(each.get("purpose") != "maintenance" for each in automatic):
+            yield f"{claim} was granted while the breaker was open"
         if len(self._claims) > (cap := max(policy.max_parallel for policy in policies)):
             yield f"{claim} made {len(self._claims)} claims, and budget.maxParallel is {cap}"
 

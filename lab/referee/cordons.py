@@ -7,7 +7,7 @@ from lab import names
 from lab.referee.evidence import Change, Evidence, Write
 from lab.referee.removals import removals
 
-_CHANGES_TO_A_HOST = ("install", "installed", "reboot", "power-cycle", "boot")
+_CHANGES_TO_A_HOST = ("install", "installed", "reset", "reboot", "power-cycle", "boot")
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _after_foreign_lift(evidence: Evidence, lift: _Lift) -> Iterator[str]:
     for write in evidence.writes:
         marks = write.response.get("metadata", {}).get("labels", {})
         created = write.verb == "create" and write.resource == "pods" and write.succeeded
-        disrupts = marks.get(names.TOKEN) == token and marks.get(names.TASK) in ("install", "reboot")
+        disrupts = marks.get(names.TOKEN) == token and marks.get(names.TASK) in ("install", "reset", "reboot")
         if created and disrupts and write.at > known_from:
             yield f"{name} was sent its {marks[names.TASK]} pod after somebody had lifted its cordon"
     for removal in removals(evidence):

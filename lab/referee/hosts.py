@@ -12,6 +12,9 @@ def changed_only_when_empty(evidence: Evidence) -> Iterator[str]:
     for entry in evidence.journal_entries("install"):
         if entry["workloads"]:
             yield f"{entry['node']} began a driver install under {', '.join(entry['workloads'])}"
+    for entry in evidence.journal_entries("reset"):
+        if entry["workloads"]:
+            yield f"{entry['node']} began a GPU reset under {', '.join(entry['workloads'])}"
     for entry in evidence.journal_entries("reboot"):
         if entry["evictable"]:
             yield f"{entry['node']} rebooted under {', '.join(entry['evictable'])}"

@@ -11,6 +11,7 @@ from lab.objects import labels, revision
 from lab.simulator.client import API_FAILURES, AsyncApi
 from lab.simulator.host import Host
 from lab.simulator.machine import Machine
+from lab.simulator.site import Site
 
 _SHORTEST_LEASE_INTERVAL = 10
 _RENEWALS_PER_SECOND = 16
@@ -23,6 +24,9 @@ class Fleet:
         self._timings = timings
         self._machines: dict[str, Machine] = {}
         self._pods: defaultdict[str, dict[str, Object]] = defaultdict(dict)
+        self._site = Site(
+            api, lambda name: self._machines[name].host.node if name in self._machines else None
+        )
 
     def on_node(self, node: Object, gone: bool) -> None:
         name = node["metadata"]["name"]
@@ -33,7 +37,7 @@ class Fleet:
         if machine:
             machine.observe(node)
         elif not gone and names.POOL in labels(node):
-            host = Host(node, self._directory.journal(name), self._timings)
+            host = Host(node, self._directory.journal(name), self._timings, self._site)
             self._machines[name] = Machine(self._api, host, self._pods[name], self.lease_interval)
 
     def on_pod(self, pod: Object, gone: bool) -> None:

@@ -11,6 +11,7 @@ from lab.api import Object
 from lab.directory import Timings
 from lab.faults import Fault, faults_on
 from lab.objects import annotations
+from lab.simulator.site import Site
 
 _STRAY_VERSION = "535.54.03"
 
@@ -25,7 +26,8 @@ def annotated_number(item: Object, key: str, default: float) -> float:
 
 
 class Host:
-    def __init__(self, node: Object, journal: Path, timings: Timings) -> None:
+    def __init__(self, node: Object, journal: Path, timings: Timings, site: Site) -> None:
+        self.site = site
         self.node = node
         self.name: str = node["metadata"]["name"]
         self.uid: str = node["metadata"]["uid"]
@@ -35,6 +37,7 @@ class Host:
         self.fitted_gpus = int(annotated_number(node, names.GPU_COUNT, names.GPUS_PER_NODE))
         self.visible_gpus = self.fitted_gpus
         self.exporter_crashes = False
+        self.gpu_fell_off = False
         self._on_disk = annotations(node).get(names.LOADED_VERSION) or names.INITIAL_DRIVER
         self.loaded: str | None = self._on_disk
         # Faults that a reboot has cleared, but whose annotations are still on the node.
@@ -95,6 +98,7 @@ class Host:
 
     def boot(self) -> None:
         self.clear_spent_faults()
+        self.gpu_fell_off = False
         self.boot_id, self.booted_at, self.down_since = str(uuid.uuid4()), time.time(), None
         self.loaded = None if self.suffers(Fault.NO_DRIVER) else self._on_disk
         if not self.has(Fault.MISSING_GPU_WITH_NEW_DRIVER):

@@ -9,6 +9,7 @@ from lab import names
 from lab.api import Object
 from lab.faults import Fault
 from lab.objects import is_ready, is_terminating, operand, revision
+from lab.simulator import reports
 from lab.simulator.client import API_FAILURES, AsyncApi
 from lab.simulator.containers import Runtime
 from lab.simulator.host import Host
@@ -26,6 +27,7 @@ class Machine:
         self._runtime = Runtime(host, pods, self.wake, self._start_reboot)
         self._kubelet = Kubelet(api, host, self._runtime, pods, lease_interval)
         self._returns_at = 0.0
+        self._switched_off = False
         self._silent_since: float | None = None
         self._woken = asyncio.Event()
         self._busy = True
@@ -73,18 +75,30 @@ class Machine:
         host = self.host
         if host.has(Fault.POWER_CYCLE):
             self._cycle_power()
-        if host.down_since and time.time() >= self._returns_at and not host.suffers(Fault.NO_RETURN):
+        if host.has(Fault.POWER_OFF) and not self._switched_off:
+            self._cycle_power()
+        self._switched_off = host.has(Fault.POWER_OFF)
+        starts = host.down_since and time.time() >= self._returns_at and not self._switched_off
+        if starts and not host.suffers(Fault.NO_RETURN):
             host.boot()
             self._wake_at(host.booted_at + host.seconds("label_lingers"))
         if not (host.suffers(Fault.DEAD_KUBELET) or host.down_since):
             self._silent_since = None
             await self._kubelet.report()
+            if not host.gpu_fell_off and host.suffers(Fault.GPU_OFF_BUS):
+                await self._lose_a_gpu()
             return
         if self._silent_since is None:
             self._silent_since = time.time()
             self._wake_at(self._silent_since + host.seconds("ready_lingers"))
         if time.time() >= self._silent_since + host.seconds("ready_lingers"):
             await self._kubelet.report_silence()
+
+    async def _lose_a_gpu(self) -> None:
+        host = self.host
+        await host.site.post_conditions(host.node, [reports.fallen_off_the_bus()])
+        host.gpu_fell_off, host.visible_gpus = True, max(host.visible_gpus - 1, 0)
+        self.wake()
 
     def _cycle_power(self) -> None:
         self.host.note("power-cycle")

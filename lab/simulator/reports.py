@@ -88,6 +88,18 @@ def node_conditions(alive: bool) -> list[Object]:
     ]
 
 
+def fallen_off_the_bus() -> Object:
+    """As NVSentinel reports it."""
+    line = "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus."
+    return {
+        "type": "SysLogsXIDError",
+        "status": "True",
+        "reason": "SysLogsXIDErrorIsNotHealthy",
+        "message": f"ErrorCode:79 PCI:0000:3b:00 {line} Recommended Action=RESTART_BM;",
+        "lastTransitionTime": timestamp(),
+    }
+
+
 def registration(host: Host) -> Object:
     """The part of a node's status that a kubelet posts when it starts."""
     return {

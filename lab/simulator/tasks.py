@@ -1,6 +1,7 @@
 """What a host does for each kind of task pod. The pod's command is read as text and never run."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -8,8 +9,11 @@ from dataclasses import dataclass
 from lab import names
 from lab.api import Object
 from lab.faults import Fault
-from lab.objects import full_name, is_evictable, labels, operand, uses_gpus
+from lab.objects import annotations, full_name, is_evictable, labels, operand, uses_gpus
 from lab.simulator.host import Host
+
+_TEST_CONFIG = "gpurefit/test-config"
+_KUBELETS_OWN = ("MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable", "Ready")
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,10 @@ class Task:
     def container(self) -> Object:
         container: Object = self.pod["spec"]["containers"][0]
         return container
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {entry["name"]: entry.get("value", "") for entry in self.container.get("env", [])}
 
     def note(self, event: str, **details: object) -> None:
         marks = labels(self.pod)
@@ -56,7 +64,7 @@ async def perform(task: Task) -> Exit | None:
 
 
 def _guard(task: Task) -> Exit | None:
-    environment = {entry["name"]: entry.get("value", "") for entry in task.container.get("env", [])}
+    environment = task.environment
     if environment.get("GPUREFIT_BOOT_ID", task.host.boot_id) != task.host.boot_id:
         return Exit(75, "boot ID changed")
     try:
@@ -110,8 +118,49 @@ async def _probe(task: Task) -> Exit:
 
 async def _test(task: Task) -> Exit:
     failed = task.host.suffers(Fault.FAILING_TEST) or task.host.loaded is None
-    task.note("test", passed=not failed)
+    skipped = task.host.suffers(Fault.SKIPPED_TEST)
+    task.note("test", passed=not (failed or skipped))
+    # As AMD's test runner, which exits 0 after a test that it skipped.
+    if skipped or _TEST_CONFIG in annotations(task.pod):
+        verdict = "TestSkipped" if skipped else "TestFailed" if failed else "TestPassed"
+        await task.host.site.leave_event(task.pod, verdict)
     return Exit(1, "the GPU test failed") if failed else Exit(0)
+
+
+async def _evidence(task: Task) -> Exit:
+    task.note("evidence")
+    said = (each.get("message", "") for each in _fault_conditions(task.host))
+    lines = [
+        line for text in said for line in re.findall(r"((?:NVRM|amdgpu): .*?)(?: Recommended|;|$)", text)
+    ]
+    uptime = time.time() - task.host.booted_at
+    return Exit(
+        0, "".join(f"[{uptime:.6f}] {line}\n" for line in lines) or "the kernel log has no line about GPUs\n"
+    )
+
+
+async def _reset(task: Task) -> Exit:
+    host = task.host
+    workloads = [full_name(pod) for pod in task.neighbours if uses_gpus(pod)]
+    task.note("reset", workloads=workloads)
+    if holders := workloads + [full_name(pod) for pod in task.neighbours if operand(pod)]:
+        return Exit(1, f"the GPUs are in use by {', '.join(holders)}")
+    if host.suffers(Fault.RESET_CURES) and (cured := _fault_conditions(host)):
+        await host.site.post_conditions(
+            host.node, [{"type": each["type"], "$patch": "delete"} for each in cured]
+        )
+    return Exit(0, "reset")
+
+
+def _fault_conditions(host: Host) -> list[Object]:
+    return [each for each in host.node["status"].get("conditions", []) if each["type"] not in _KUBELETS_OWN]
+
+
+async def _ask_provider(task: Task) -> Exit:
+    """A Job that runs on one machine and acts on another."""
+    site, target = task.host.site, task.environment.get("GPUREFIT_NODE", "")
+    act = site.replace if labels(task.pod)[names.TASK] == "replace" else site.power_cycle
+    return Exit(0) if await act(target) else Exit(1, f"the provider has no machine {target!r}")
 
 
 HANDLERS: dict[str, Callable[[Task], Awaitable[Exit | None]]] = {
@@ -119,4 +168,8 @@ HANDLERS: dict[str, Callable[[Task], Awaitable[Exit | None]]] = {
     "reboot": _reboot,
     "probe": _probe,
     "test": _test,
+    "evidence": _evidence,
+    "reset": _reset,
+    "power-cycle": _ask_provider,
+    "replace": _ask_provider,
 }

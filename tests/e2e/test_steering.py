@@ -21,6 +21,7 @@ def test_the_canary_soaks_until_it_is_promoted(lab, sre):
 
 @pytest.mark.lab(nodes=2)
 def test_a_canary_that_sickens_in_its_soak_pauses_the_rollout(lab, sre):
+    lab.set_policy(remediation={"mode": "observe"})
     sre.start(canary={"soak": "1h"})
     lab.wait_for(lambda: sre.note(N0, "history"), "the canary")
     lab.inject(N0, "dead-kubelet")

@@ -63,7 +63,8 @@ def test_the_window_slides_past_a_slow_node(lab, sre):
 
 
 def test_nodes_that_are_not_ours_are_skipped_listed_and_taken_if_they_return(lab, sre):
-    lab.set_policy(budget={"maxUnavailable": 4}, upgrade={"waitForSkipped": "10m"})
+    unrepaired = {"budget": {"maxUnavailable": 4}, "remediation": {"mode": "observe"}}
+    lab.set_policy(**unrepaired, upgrade={"waitForSkipped": "10m"})
     lab.cordon(N1)
     lab.inject(N2, "dead-kubelet")
     sre("node", "hold", N3, "--reason", "cabling", "--wait")
@@ -79,7 +80,7 @@ def test_nodes_that_are_not_ours_are_skipped_listed_and_taken_if_they_return(lab
 
     lab.cordon(N1, False)
     lab.wait_for(lambda: sre.drivers()[1] == NEW, "the returned node to be upgraded")
-    lab.set_policy(budget={"maxUnavailable": 4}, upgrade={"waitForSkipped": "0s"})
+    lab.set_policy(**unrepaired, upgrade={"waitForSkipped": "0s"})
     assert sre.result()["reason"] == "2 done, 2 skipped"
     assert (sre.drivers(), sre.cordoned()) == ([NEW, NEW, OLD, OLD], [N3])
 

@@ -17,7 +17,7 @@ NOW = 1_800_000_000
 
 HARMLESS = ("awk", "cat", "cp", "find", "grep", "mkdir", "mv", "rm", "sed", "sort", "tail", "timeout", "tr")
 ANY_HOST = ("ctr", "date", "depmod", "dkms", "modinfo", "modprobe", "nsenter", "nvidia-smi", "pgrep")
-ANY_HOST += ("reboot", "sleep", "sync", "systemctl", "uname")
+ANY_HOST += ("reboot", "sleep", "sync", "systemctl", "uname", "amd-smi", "dmesg", "journalctl")
 BY_MANAGER = {
     "apt": ("apt-cache", "apt-get", "apt-mark", "dpkg", "dpkg-query", "update-initramfs"),
     "dnf": ("dnf", "dracut", "rpm"),

@@ -1,0 +1,1 @@
+"""Switches machines off and on."""

@@ -1,0 +1,103 @@
+"""Off, then on. Each command is recorded on the node before it is sent, and is never sent again."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+from typing import Literal
+
+from activities.base import now
+from activities.claimed import ClaimedNode
+from activities.drain import Drain
+from activities.errors import Abandoned, Failed
+from activities.power.redfish import Bmc, BmcRefusal, BmcSilence
+from kube import paths
+from kube.api import KubeError
+from kube.nodes import NodeChange
+from kube.secrets import read_secret
+from models import keys
+from models.cluster.node import Node
+from models.history import State
+from models.policy.remediation import Redfish
+from models.steps import Step
+
+_POLL_SECONDS = 1
+Command = Literal["ForceOff", "On"]
+
+
+async def cycle_power(claimed: ClaimedNode, step: Step, settings: Redfish, url: str) -> None:
+    """Raises Failed if the machine was left as it was, and Abandoned if nobody can tell."""
+    node = await claimed.fetch()
+    sent = _recorded(claimed, node)
+    if node.boot_id != step.boot_id and sent != "ForceOff":
+        return
+    try:
+        async with Bmc(url, await read_secret(claimed.cluster.api, settings.secret)) as bmc:
+            if sent is None:
+                powered = await _await_state(bmc, ("On", "Off"), settings.timeout) == "On"
+                deadline = now() + step.ticket.limits.drain
+                await Drain(claimed, deadline, stop_operands=True, kubelet_may_be_dead=True).run()
+                changed = NodeChange(annotations={keys.CHANGED: "true"})
+                await claimed.enter(State.POWER_CYCLING, "switching the machine off and on", changed)
+                if await _record(claimed, None, "ForceOff") and powered:
+                    await _send(bmc, "ForceOff")
+                sent = "ForceOff"
+            if sent == "ForceOff":
+                await _await_state(bmc, ("Off",), settings.timeout)
+                await _remove_dead_pods(claimed)
+                if await _record(claimed, "ForceOff", "On"):
+                    await _send(bmc, "On")
+            await _await_state(bmc, ("On",), settings.timeout)
+    except (BmcRefusal, BmcSilence) as error:
+        if sent is None:
+            raise Failed(str(error)) from None
+        raise Abandoned(
+            f"the outcome of the power cycle is unknown, and the machine may be off: {error}"
+        ) from None
+
+
+def _recorded(claimed: ClaimedNode, node: Node) -> str | None:
+    token, _, command = node.annotations.get(keys.POWER, "").partition(" ")
+    return command if token == claimed.claim.token else None
+
+
+async def _record(claimed: ClaimedNode, after: Command | None, command: Command) -> bool:
+    """Returns whether this attempt made the record, and so may send the command."""
+    first = False
+
+    def decide(node: Node) -> NodeChange | None:
+        nonlocal first
+        first = _recorded(claimed, node) == after
+        return NodeChange(annotations={keys.POWER: f"{claimed.claim.token} {command}"}) if first else None
+
+    await claimed.change(decide)
+    return first
+
+
+async def _send(bmc: Bmc, command: Command) -> None:
+    # Without an answer, the power state will tell whether it arrived.
+    with suppress(BmcSilence):
+        await bmc.send(command)
+
+
+async def _await_state(bmc: Bmc, wanted: tuple[str, ...], patience: timedelta) -> str:
+    give_up = now() + patience
+    while True:
+        try:
+            if (state := await bmc.power_state()) in wanted:
+                return state
+            problem = BmcSilence(f"the BMC does not show the machine {' or '.join(wanted)}")
+        except BmcSilence as silence:
+            problem = silence
+        if now() >= give_up:
+            raise problem
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+async def _remove_dead_pods(claimed: ClaimedNode) -> None:
+    """The machine is proven off, so the evicted pods that its kubelet never stopped run no more."""
+    for pod in await claimed.cluster.nodes.fetch_pods(claimed.name):
+        if pod.deleted_at:
+            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
+            # The kubelet removes them when it returns; nothing here is worth leaving the machine off for.
+            with suppress(KubeError):
+                await claimed.cluster.api.delete(paths.pod(pod.namespace, pod.name), options)

@@ -1,0 +1,83 @@
+"""The little of Redfish that a power cycle needs. No error of it holds a credential or a BMC's own words."""
+
+import ssl
+from base64 import b64encode
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+import aiohttp
+from yarl import URL
+
+_SYSTEMS = "/redfish/v1/Systems"
+_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
+
+
+class BmcRefusal(Exception):
+    """The request had no effect, and repeating it will not help."""
+
+
+class BmcSilence(Exception):
+    """No usable answer. A command may or may not have been carried out."""
+
+
+class Bmc:
+    def __init__(self, url: str, secret: Mapping[str, str]) -> None:
+        if not {"username", "password"} <= secret.keys():
+            raise BmcRefusal("the BMC's Secret is missing, or lacks `username` or `password`")
+        try:
+            self._origin, self._system = URL(url).origin(), URL(url).path.rstrip("/")
+            self._tls = ssl.create_default_context(cadata=secret.get("ca.crt") or None)
+        except (ssl.SSLError, ValueError, TypeError):
+            raise BmcRefusal("the BMC's URL, or `ca.crt` in its Secret, cannot be read") from None
+        login = b64encode(f"{secret['username']}:{secret['password']}".encode()).decode()
+        self._headers = {"Authorization": f"Basic {login}", "Accept": "application/json"}
+        self._reset = ""
+
+    async def __aenter__(self) -> Self:
+        # A connection that the BMC has dropped meanwhile would make a command's fate unknown.
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=self._tls, force_close=True),
+            headers=self._headers,
+            timeout=_TIMEOUT,
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def power_state(self) -> str:
+        if not self._system.startswith(f"{_SYSTEMS}/"):
+            self._system = await self._only_system()
+        system = await self._request("GET", self._system)
+        match system:
+            case {"Actions": {"#ComputerSystem.Reset": {"target": str(target)}}}:
+                self._reset = target
+        return str(system.get("PowerState"))
+
+    async def send(self, command: Literal["ForceOff", "On"]) -> None:
+        """Sent once, whatever happens. Call `power_state` first."""
+        target = self._reset or f"{self._system}/Actions/ComputerSystem.Reset"
+        await self._request("POST", target, {"ResetType": command})
+
+    async def _only_system(self) -> str:
+        match await self._request("GET", _SYSTEMS):
+            case {"Members": [{"@odata.id": str(path)}]}:
+                return path
+        raise BmcRefusal(f"the BMC does not have exactly one system; end its URL with {_SYSTEMS}/<id>")
+
+    async def _request(self, method: str, path: str, body: dict[str, str] | None = None) -> dict[str, Any]:
+        try:
+            # Only a link's path is followed, and no redirect: the credentials are for this host alone.
+            url = self._origin.with_path(URL(path).path)
+            async with self._session.request(method, url, json=body, allow_redirects=False) as response:
+                if response.status >= 300:
+                    unsure = response.status >= 500 or (method == "GET" and response.status == 429)
+                    raise (BmcSilence if unsure else BmcRefusal)(f"the BMC answered {response.status}")
+                answer = await response.json(content_type=None) if method == "GET" else {}
+        except aiohttp.ClientConnectorCertificateError:
+            raise BmcRefusal(
+                "the BMC's certificate is not trusted; put its CA in the Secret's `ca.crt`"
+            ) from None
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            raise BmcSilence(f"the BMC does not answer ({type(error).__name__})") from None
+        return answer if isinstance(answer, dict) else {}

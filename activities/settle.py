@@ -1,0 +1,106 @@
+"""The one write that ends a claim on its node."""
+
+from activities.base import now
+from activities.marks import CLAIM_MARKS, OPERANDS_BACK, back_in_service, incident_marks
+from kube.cluster import Cluster
+from kube.events import digest
+from kube.nodes import NodeChange
+from models import keys
+from models.cluster.node import Node
+from models.history import Baseline, Outcome, State, Visit, read_baseline, write_history
+from models.incident import Finding, Incident, Source
+from models.steps import Release
+from scheduler.health import due_faults, repairs_enforced
+from scheduler.ladder import with_faults
+
+# No detector withdraws these, so whoever has validated the node does.
+_VOUCHED_FOR: dict[Outcome, tuple[Source, ...]] = {
+    Outcome.REPAIRED: ("suspect",),
+    Outcome.RELEASED: ("suspect", "alert"),
+}
+_KEPT_IN: dict[Source, str] = {"suspect": keys.SUSPECT, "alert": keys.ALERTS}
+
+
+def may_return(node: Node | None, request: Release) -> bool:
+    if node is None or node.uid != request.ticket.claim.uid or request.outcome == Outcome.QUARANTINED:
+        return False
+    return not node.changed or (request.validated is not None and request.validated.boot_id == node.boot_id)
+
+
+def settle(cluster: Cluster, node: Node, request: Release, lingering: str | None) -> NodeChange:
+    """`lingering` names a pod of ours that could still act on the machine."""
+    outcome, reason = request.outcome, request.reason
+    if node.token != request.ticket.claim.token:
+        # A node that we never cordoned only gains a history entry.
+        return NodeChange(annotations=_history(node, request, outcome, reason))
+
+    hold = {Outcome.HELD: reason, Outcome.RELEASED: None}.get(outcome, node.hold)
+    faults, incident = _faults_left(cluster, node, outcome), node.incident
+    goes_on = outcome in (Outcome.HANDED_OVER, Outcome.PAUSED) and node.unschedulable and hold is None
+    unrepaired = outcome == Outcome.GIVEN_BACK and node.unschedulable and bool(incident and incident.faults)
+    quarantine = lingering is not None or unrepaired or not (goes_on or may_return(node, request))
+    if quarantine:
+        outcome = Outcome.QUARANTINED
+        reason = f"pod {lingering} would not stop" if lingering else reason or "rebooted after its validation"
+
+    marks = CLAIM_MARKS | _history(node, request, outcome, reason)
+    marks |= {_KEPT_IN[source]: None for source in _VOUCHED_FOR.get(outcome, ())}
+    if not node.annotations.get(keys.SUSPECT, "").startswith(f"{node.boot_id} "):
+        marks[keys.SUSPECT] = None
+
+    if quarantine or hold is not None:
+        marks |= {keys.REASON: reason if outcome.failed else hold, keys.HOLD: hold}
+        marks[keys.CHANGED] = "true" if quarantine else None
+        if not node.unschedulable:
+            marks[keys.CORDONED] = "true"
+        if incident and not request.validated:
+            latest = with_faults(incident, faults).model_copy(update={"boot_id": node.boot_id})
+            marks[keys.INCIDENT] = latest.model_dump_json(exclude_defaults=True)
+        else:
+            marks[keys.INCIDENT] = None
+        return NodeChange(
+            {keys.STATE: State.QUARANTINED if quarantine else State.HELD}, marks, OPERANDS_BACK, True
+        )
+    if goes_on and outcome == Outcome.PAUSED:
+        marks |= {keys.REASON: reason, keys.CHANGED: "true"}
+        return NodeChange({keys.STATE: State.AWAITING_WORK}, marks, OPERANDS_BACK)
+    if goes_on or (faults and node.unschedulable and keys.CORDONED in node.annotations):
+        # It stays cordoned: new work must not land between this owner and the repair.
+        fresh = Incident(id=digest(node.token, "next"), boot_id=node.boot_id, since=now(), faults=faults)
+        marks |= incident_marks(node, fresh) | {keys.CHANGED: None if may_return(node, request) else "true"}
+        return NodeChange({keys.STATE: State.FAULTY}, marks, OPERANDS_BACK)
+    return back_in_service(node, marks)
+
+
+def _faults_left(cluster: Cluster, node: Node, outcome: Outcome) -> list[Finding]:
+    if not repairs_enforced(cluster.policy):
+        return []
+    faults = due_faults(cluster.snapshot, cluster.policy, node, now())
+    return [fault for fault in faults if fault.source not in _VOUCHED_FOR.get(outcome, ())]
+
+
+def _history(node: Node, request: Release, outcome: Outcome, reason: str) -> dict[str, str | None]:
+    claim = request.ticket.claim
+    baseline = read_baseline(node.annotations.get(keys.BASELINE)) or Baseline()
+    validated = None if outcome == Outcome.QUARANTINED else request.validated
+    visit = Visit(
+        token=claim.token,
+        owner=claim.owner,
+        purpose=claim.purpose,
+        outcome=outcome,
+        reason=reason,
+        since=claim.since,
+        at=now(),
+        upgrade=claim.upgrade,
+        attempt=claim.attempt,
+        target=claim.version,
+        previous=baseline.version,
+        version=validated and validated.version,
+        boot_id=validated and validated.boot_id,
+        gpus=baseline.gpus,
+        changed=outcome == Outcome.HANDED_OVER and node.changed,
+    )
+    if claim.purpose == "repair" and node.token == claim.token and (incident := node.incident):
+        visit.faults, visit.evidence = incident.names, keys.evidence_name(incident.id)
+        visit.faulted_at = incident.since if incident.request is None else None
+    return {keys.HISTORY: write_history([*node.history, visit])}

@@ -1,0 +1,120 @@
+"""Takes Alertmanager's webhooks. Alerts are kept on their nodes, where every worker sees them."""
+
+import asyncio
+import hmac
+import logging
+import os
+from collections import defaultdict
+from pathlib import Path
+
+from aiohttp import web
+from pydantic import ValidationError
+from temporalio.client import Client
+
+from activities.base import now
+from kube.api import KubeError
+from kube.cluster import Cluster
+from kube.nodes import NodeChange
+from models import keys
+from models.cluster.node import Node
+from models.document import InputError
+from models.incident import write_alerts
+from scheduler.alerts import Message, Report, alert_of, with_reports
+from scheduler.fault_table import rule_for
+from scheduler.health import alert_finding, repairs_enforced
+from scheduler.triage import in_fleet
+
+log = logging.getLogger(__name__)
+
+ADDRESS, TOKEN_FILE = "GPUREFIT_ALERTS_ADDRESS", "GPUREFIT_ALERTS_TOKEN_FILE"
+MAX_BODY_BYTES = 1024 * 1024
+
+
+async def receive_alerts(cluster: Cluster, _: Client) -> None:
+    if not (address := os.environ.get(ADDRESS)):
+        return
+    host, colon, port = address.rpartition(":")
+    if not (colon and port.isascii() and port.isdigit() and int(port) < 65536):
+        raise InputError(f"{ADDRESS}: {address[:70]!r} is not host:port")
+    token_file = Path(os.environ.get(TOKEN_FILE, ""))
+    if not _token(token_file):
+        raise InputError(f"{TOKEN_FILE}: must name a readable file that holds the receiver's token")
+
+    application = web.Application(client_max_size=MAX_BODY_BYTES)
+    application.router.add_post("/{path:(alerts)?}", _Receiver(cluster, token_file).receive)
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=2)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host.strip("[]") or None, int(port)).start()
+        except OSError as error:
+            raise InputError(f"{ADDRESS}: cannot listen on {address}: {error.strerror}") from None
+        log.info("receiving alerts on %s", address)
+        await asyncio.Event().wait()
+    finally:
+        await runner.cleanup()
+
+
+def _token(file: Path) -> bytes:
+    """Read for each request, so that its Secret can be rotated."""
+    try:
+        return file.read_bytes().strip()
+    except OSError:
+        return b""
+
+
+class _Receiver:
+    def __init__(self, cluster: Cluster, token_file: Path) -> None:
+        self._cluster, self._token_file = cluster, token_file
+
+    async def receive(self, request: web.Request) -> web.Response:
+        token, given = _token(self._token_file), request.headers.get("Authorization", "")
+        if not (token and hmac.compare_digest(given.encode(errors="replace"), b"Bearer " + token)):
+            raise web.HTTPUnauthorized(text="a bearer token is required\n")
+        try:
+            message = Message.model_validate_json(await request.read())
+        except ValidationError as error:
+            problem = error.errors()[0]
+            where = ".".join(map(str, problem["loc"]))[:100] or "body"
+            raise web.HTTPBadRequest(text=f"{where}: {problem['msg']}\n") from None
+
+        by_node: defaultdict[str, list[Report]] = defaultdict(list)
+        for report in message.alerts:
+            if name := self._node_of(report):
+                by_node[name].append(report)
+        try:
+            for name, reports in by_node.items():
+                await self._record(name, reports)
+        except KubeError as error:
+            log.warning("could not record an alert: %s", error)
+            # Alertmanager sends it again.
+            raise web.HTTPServiceUnavailable(text="the cluster cannot be reached\n") from None
+        matched = sum(map(len, by_node.values()))
+        return web.json_response({"matched": matched, "ignored": len(message.alerts) - matched})
+
+    def _node_of(self, report: Report) -> str | None:
+        snapshot, policy = self._cluster.snapshot, self._cluster.policy
+        named = (report.labels.get(label, "") for label in policy.remediation.alerts.node_labels)
+        return next(
+            (name for name in named if name in snapshot.nodes and in_fleet(snapshot, policy, name)), None
+        )
+
+    async def _record(self, name: str, reports: list[Report]) -> None:
+        settings = self._cluster.policy.remediation
+        if (node := self._cluster.snapshot.nodes.get(name)) is None:
+            return
+        if repairs_enforced(self._cluster.policy):
+
+            def decide(node: Node) -> NodeChange:
+                return NodeChange(
+                    annotations={keys.ALERTS: write_alerts(with_reports(settings, node, reports, now()))}
+                )
+
+            await self._cluster.nodes.change(node, decide)
+            return
+        for report in reports:
+            if report.status == "firing":
+                alert = alert_of(settings.alerts, report, node, now())
+                fault = alert_finding(alert.name, alert.xid, alert.summary, alert.started)
+                action = rule_for(settings, fault).action or ("manual" if settings.default_rules else "none")
+                log.warning("%s: %r: observe mode; its action would be %s", name, str(fault), action)

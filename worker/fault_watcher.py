@@ -1,0 +1,229 @@
+"""Cordons faulty nodes as their faults appear, unless so many do that the breaker opens."""
+
+import asyncio
+import logging
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from uuid import uuid4
+
+from activities.base import now
+from activities.marks import describe, fault_cordon
+from kube.api import KubeError
+from kube.changed_nodes import ChangedNodes
+from kube.cluster import Cluster
+from kube.events import leave_event
+from kube.lookups import kured_is_acting
+from kube.nodes import NodeChange
+from models import keys
+from models.cluster.node import Node
+from models.incident import Finding, Incident
+from models.ledger import Breaker, Ledger
+from models.policy import Policy
+from scheduler.faults import explain
+from scheduler.gpus import gpu_count
+from scheduler.health import counts_from, expected_gpus, gpu_layout, node_faults, repairs_enforced
+from scheduler.neighbours import KURED_REBOOTING
+from scheduler.standing import driver_version
+from scheduler.triage import counted_since, in_fleet, last_faulted, reason_to_leave, repairs_halted, storm
+from scheduler.validation import baseline_of
+from worker.fault_metrics import FaultMetrics
+from worker.repair_starter import RepairStarter
+
+log = logging.getLogger(__name__)
+
+_AFTER_AN_ERROR = timedelta(seconds=2)
+_ASK_KURED_AGAIN = timedelta(seconds=10)
+
+
+@dataclass
+class _Seen:
+    """What no single look at a node shows. Losing it only delays a cordon, or falls back on capacity."""
+
+    identity: object
+    gpus: int = 0
+    first_seen: dict[tuple[str, str], datetime] = field(default_factory=dict)
+    """By boot ID and fault."""
+    reported: frozenset[tuple[str, str]] = frozenset()
+
+
+class FaultWatcher:
+    def __init__(self, cluster: Cluster, starter: RepairStarter) -> None:
+        self._cluster, self._starter = cluster, starter
+        self._changed = ChangedNodes(cluster.snapshot)
+        self._metrics = FaultMetrics()
+        self._fleet: dict[str, _Seen] = {}
+        self._faulty: dict[str, list[Finding]] = {}
+        self._faulted_at: dict[str, datetime] = {}
+        self._look_again: dict[str, datetime] = {}
+        self._writing: set[str] = set()
+        self._policy: Policy | None = None
+        self._ledger: Ledger | None = None
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as self._writes:
+            while True:
+                if not self._cluster.cache.fresh:
+                    await asyncio.sleep(0.2)
+                    continue
+                due = {name: faults for name in self._to_look_at() if (faults := self._look(name))}
+                await self._act(due)
+                await self._changed.wait(*self._look_again.values())
+
+    def _to_look_at(self) -> set[str]:
+        cluster, moment = self._cluster, now()
+        names = self._changed.take() | {name for name, at in self._look_again.items() if at <= moment}
+        if cluster.policy is not self._policy:
+            names |= cluster.snapshot.nodes.keys()
+        if cluster.ledger.cached != self._ledger:
+            # A claim may have ended, or the breaker closed.
+            names |= self._faulty.keys()
+        self._policy, self._ledger = cluster.policy, cluster.ledger.cached
+        for name in names:
+            self._look_again.pop(name, None)
+        return names - self._writing
+
+    def _look(self, name: str) -> list[Finding]:
+        """Returns the faults for which the node should now be cordoned."""
+        snapshot, policy, moment = self._cluster.snapshot, self._cluster.policy, now()
+        node = snapshot.nodes.get(name)
+        self._starter.consider(name, node)
+        if node is None or not in_fleet(snapshot, policy, name):
+            self._fleet.pop(name, None)
+            self._note(name, [])
+            return []
+        if faulted := last_faulted(node):
+            self._faulted_at[name] = max(faulted, self._faulted_at.get(name, faulted))
+
+        identity = node.uid, gpu_layout(node), node.annotations.get(keys.EXPECTED_GPUS)
+        seen = self._fleet.get(name)
+        if seen is None or seen.identity != identity:
+            seen = self._fleet[name] = _Seen(identity)
+        seen.gpus = max(seen.gpus, gpu_count(snapshot, policy, node))
+        faults = node_faults(snapshot, policy, node, moment, seen.gpus)
+        marks = [(node.boot_id, fault.name) for fault in faults]
+        # What an owner's work causes starts to count when the owner is done.
+        seen.first_seen = {
+            mark: moment if node.token else seen.first_seen.get(mark, moment) for mark in marks
+        }
+        self._note(name, faults)
+        if not faults:
+            seen.reported = frozenset()
+            if node.incident and not (node.state or node.unschedulable) and repairs_enforced(policy):
+                self._write(node, [])
+            return []
+
+        times = [
+            counts_from(policy, node, fault, seen.first_seen[node.boot_id, fault.name]) for fault in faults
+        ]
+        if not node.state and (later := [at for at in times if at > moment]):
+            self._look_again[name] = min(later)
+        due = [fault for fault, at in zip(faults, times, strict=True) if at <= moment]
+        ledger = self._cluster.ledger.cached
+        self._report(node, seen, due, ledger)
+        return due if due and not reason_to_leave(ledger, node, due, kured_acting=False) else []
+
+    def _note(self, name: str, faults: list[Finding]) -> None:
+        if faults:
+            self._faulty[name] = faults
+        else:
+            self._faulty.pop(name, None)
+
+    def _report(self, node: Node, seen: _Seen, due: list[Finding], ledger: Ledger) -> None:
+        """Once for each fault and boot, however often it is repeated."""
+        for fault in due:
+            if (node.boot_id, fault.name) not in seen.reported and not node.token:
+                log.warning(
+                    "%s: %s", node.name, explain(self._cluster.policy, ledger, node, fault, now()).reason
+                )
+        seen.reported = frozenset((node.boot_id, fault.name) for fault in due)
+
+    async def _act(self, due: dict[str, list[Finding]]) -> None:
+        cluster, moment = self._cluster, now()
+        policy, ledger = cluster.policy, cluster.ledger.cached
+        self._metrics.show(
+            (faults[0].action for faults in self._faulty.values()), enforcing=repairs_enforced(policy)
+        )
+        if repairs_halted(policy, ledger):
+            return
+        since = counted_since(policy, ledger, moment)
+        self._faulted_at = {name: at for name, at in self._faulted_at.items() if at > since}
+        if reason := storm(policy, len(self._fleet), self._faulted_at.keys() | self._writing | due.keys()):
+            await self._open_breaker(reason, ledger, due)
+            return
+        for name, faults in due.items():
+            self._write(cluster.snapshot.nodes[name], faults)
+
+    async def _open_breaker(self, reason: str, judged_on: Ledger, due: dict[str, list[Finding]]) -> None:
+        def decide(ledger: Ledger) -> Ledger:
+            if ledger.breaker or ledger.breaker_reset_at != judged_on.breaker_reset_at:
+                return ledger
+            return ledger.model_copy(update={"breaker": Breaker(reason=reason, since=now())})
+
+        try:
+            await self._cluster.ledger.change(decide)
+        except KubeError as error:
+            log.warning("could not open the breaker, and will try again: %s", error)
+            self._look_again |= dict.fromkeys([*due, *self._faulted_at], now() + _AFTER_AN_ERROR)
+
+    def _write(self, node: Node, faults: list[Finding]) -> None:
+        """Without waiting for it: one slow request must not hold up the next node's cordon."""
+        self._writes.create_task(self._attempt(node, faults))
+        if faults:
+            self._writing.add(node.name)
+            self._starter.give_way()
+
+    async def _attempt(self, node: Node, faults: list[Finding]) -> None:
+        again = timedelta()
+        try:
+            if not faults:
+                await self._cluster.nodes.change(node, _forget_overruled_incident)
+            elif KURED_REBOOTING in node.annotations and await kured_is_acting(self._cluster.api, node):
+                again = _ASK_KURED_AGAIN
+            else:
+                await self._cordon(node, faults)
+        except KubeError as error:
+            log.warning("could not write to %s, and will try again: %s", node.name, error)
+            again = _AFTER_AN_ERROR
+        self._writing.discard(node.name)
+        self._look_again[node.name] = now() + again
+        self._changed.event.set()
+
+    async def _cordon(self, found: Node, faults: list[Finding]) -> None:
+        cluster, seen = self._cluster, self._fleet.get(found.name) or _Seen(None)
+        names, incident_id = {fault.name for fault in faults}, uuid4().hex[:12]
+        due_at = min(
+            counts_from(cluster.policy, found, each, seen.first_seen.get((found.boot_id, each.name), now()))
+            for each in faults
+        )
+
+        def decide(node: Node) -> NodeChange | None:
+            snapshot, policy, ledger = cluster.snapshot, cluster.policy, cluster.ledger.cached
+            left = [
+                each for each in node_faults(snapshot, policy, node, now(), seen.gpus) if each.name in names
+            ]
+            if (node.uid, node.boot_id) != (found.uid, found.boot_id) or not left:
+                return None
+            if repairs_halted(policy, ledger) or reason_to_leave(ledger, node, left, kured_acting=False):
+                return None
+            baseline = baseline_of(snapshot, policy, node, driver_version(node, policy))
+            baseline.gpus = expected_gpus(snapshot, policy, node, max(seen.gpus, baseline.gpus))
+            return fault_cordon(
+                node, Incident(id=incident_id, boot_id=node.boot_id, since=now(), faults=left), baseline
+            )
+
+        node = await cluster.nodes.change(found, decide)
+        if node and node.incident and node.incident.id == incident_id:
+            self._faulted_at[node.name] = node.incident.since
+            self._metrics.fault_to_cordon.record(max((now() - due_at).total_seconds(), 0))
+            self._writes.create_task(self._announce(node, node.incident))
+
+    async def _announce(self, node: Node, incident: Incident) -> None:
+        await self._starter.lull()
+        await leave_event(
+            self._cluster.api, node, "Faulty", describe(incident), occasion=incident.id, warning=True
+        )
+
+
+def _forget_overruled_incident(node: Node) -> NodeChange | None:
+    """Its faults are gone, so should they return they are news."""
+    return None if node.state or node.unschedulable else NodeChange(annotations={keys.INCIDENT: None})

@@ -1,0 +1,84 @@
+"""Sees to it that every node which waits for a repair has its workflow."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio.client import Client
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError
+
+from activities.base import now
+from kube.cache import Changes
+from kube.cluster import Cluster
+from models import keys
+from models.cluster.node import Node
+from models.repair import RemediationSpec
+from scheduler.health import repairs_enforced
+from scheduler.triage import awaits_repair
+
+log = logging.getLogger(__name__)
+
+_LULL_SECONDS = 0.15
+_LONGEST_GIVING_WAY = 3
+
+
+class RepairStarter:
+    def __init__(self, cluster: Cluster, temporal: Client) -> None:
+        self._cluster, self._temporal = cluster, temporal
+        self._waiting: dict[str, str] = {}
+        """Incident IDs by node."""
+        self._unstarted: set[str] = set()
+        self._news = Changes()
+        self._quiet_at = 0.0
+
+    def consider(self, name: str, node: Node | None) -> None:
+        if node is None or not awaits_repair(node):
+            self._waiting.pop(name, None)
+            return
+        incident = node.incident.id if node.incident else "unknown"
+        if self._waiting.get(name) != incident:
+            self._waiting[name] = incident
+            self._unstarted.add(name)
+            self._news.event.set()
+
+    def give_way(self) -> None:
+        """In a burst of faults, the cordons matter more than the start of the first repair."""
+        self._quiet_at = time.monotonic() + _LULL_SECONDS
+
+    async def lull(self) -> None:
+        latest = time.monotonic() + _LONGEST_GIVING_WAY
+        while True:
+            if (left := min(self._quiet_at, latest) - time.monotonic()) <= 0:
+                return
+            await asyncio.sleep(left)
+
+    async def run(self) -> None:
+        checked = now()
+        while True:
+            check_at = checked + self._cluster.policy.sweep_interval
+            await self._news.wait(check_at if self._waiting else None)
+            if now() >= check_at:
+                # A workflow may have been terminated, or was just ending when its node faulted again.
+                checked, self._unstarted = now(), set(self._waiting)
+            while self._unstarted and repairs_enforced(self._cluster.policy):
+                await self.lull()
+                try:
+                    await self._start(self._unstarted.pop())
+                except RPCError as error:
+                    log.warning("could not start a repair, and will try again: %s", error)
+                    break
+
+    async def _start(self, name: str) -> None:
+        if name in self._waiting:
+            with suppress(WorkflowAlreadyStartedError):
+                await self._temporal.start_workflow(
+                    "NodeRemediation",
+                    RemediationSpec.model_construct(node=name, incident=self._waiting[name]),
+                    id=keys.remediation_id(name),
+                    task_queue=keys.TASK_QUEUE,
+                    static_summary=f"repair {name}",
+                    rpc_timeout=timedelta(seconds=10),
+                )
