@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 STALE_SECONDS = WATCH_SECONDS + 15
 _FORBIDDEN_RETRY_SECONDS = 30
+_BACKGROUND = frozenset(kind.model for kind in KINDS if kind.background)
 
 
 class TaskJob(WithConditions):
@@ -38,6 +39,7 @@ class _Source:
     candidates: Sequence[str]
     """The collection's path in each API version that we can read."""
     optional: bool = False
+    selector: str = ""
     path: str | None = None
     resource_version: str = ""
     heard_at: float = 0.0
@@ -77,9 +79,11 @@ class Cache:
                 kind.model,
                 [paths.collection(kind.group, version, kind.plural) for version in kind.versions],
                 kind.optional,
+                kind.selector,
             )
             for kind in KINDS
         ]
+        self._vital = [source for source in self._sources if source.model not in _BACKGROUND]
 
     async def load(self) -> None:
         outcomes = await asyncio.gather(*map(self._list, self._sources), return_exceptions=True)
@@ -96,11 +100,16 @@ class Cache:
     @property
     def age(self) -> float:
         """Seconds since the quietest watch was last known to be alive."""
-        return time.monotonic() - min(source.heard_at for source in self._sources if source.path)
+        return time.monotonic() - min(source.heard_at for source in self._vital if source.path)
 
     @property
     def fresh(self) -> bool:
-        return self.age < STALE_SECONDS and not any(source.broken for source in self._sources)
+        return self.age < STALE_SECONDS and not any(source.broken for source in self._vital)
+
+    def path_of(self, model: type[KubeObject], namespace: str, name: str = "") -> str:
+        """Of an object or a namespace's collection, in the API version that the cluster serves."""
+        source = next(source for source in self._sources if source.model is model)
+        return paths.within(source.path or source.candidates[0], namespace, name)
 
     @contextmanager
     def subscribe(self, node: str | None = None) -> Iterator[Changes]:
@@ -156,7 +165,7 @@ class Cache:
         was_broken = source.broken
         for path in source.candidates:
             try:
-                async for page in self._api.pages(path):
+                async for page in self._api.pages(paths.selecting(path, source.selector)):
                     items = (_parse(source.model, raw) for raw in page["items"] or ())
                     listed |= {item.key: item for item in items if item}
             except KubeError as error:
@@ -176,13 +185,13 @@ class Cache:
             # Unconditionally: after a restore of etcd, the truth has lower versions than we do.
             self.snapshot.put(item)
         self._alive(source)
-        if listed:
+        if listed and source.model not in _BACKGROUND:
             self._wake(None)
         if source.model is _Definition and was_broken:
             self._look_for_new_kinds()
 
     async def _watch(self, source: _Source, path: str) -> None:
-        async with self._api.watch(path, source.resource_version) as events:
+        async with self._api.watch(paths.selecting(path, source.selector), source.resource_version) as events:
             self._alive(source)
             async for event in events:
                 source.heard_at = time.monotonic()
@@ -199,18 +208,22 @@ class Cache:
     def _alive(self, source: _Source) -> None:
         was_stale = source.broken or time.monotonic() - source.heard_at >= STALE_SECONDS
         source.heard_at, source.broken = time.monotonic(), False
-        if was_stale:
+        if was_stale and source.model not in _BACKGROUND:
             self._wake(None)
 
     def _put(self, item: KubeObject) -> None:
         known = self.snapshot.all(type(item)).get(item.key)
         if not known or int(known.resource_version) < int(item.resource_version):
             self.snapshot.put(item)
-            self._wake(_node_of(item))
+            self._announce(item)
 
     def _remove(self, item: KubeObject) -> None:
         self.snapshot.remove(type(item), item.key)
-        self._wake(_node_of(item))
+        self._announce(item)
+
+    def _announce(self, item: KubeObject) -> None:
+        if type(item) not in _BACKGROUND:
+            self._wake(_node_of(item))
 
     def _wake(self, node: str | None) -> None:
         for key in self._subscribers.keys() if node is None else (node, None):

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from kube import paths
 from kube.api import Api, KubeError
 from models.cluster.base import KubeObject
+from models.cluster.kinds import KIND_OF
 
 log = logging.getLogger(__name__)
 
@@ -22,11 +23,12 @@ async def leave_event(
     """One Event per occasion and message. It is a courtesy: failing to leave it fails nothing."""
     log.info("%s %s: %s", reason, about.key, message)
     now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    kind = KIND_OF.get(type(about))
     event = {
         "metadata": {"name": f"gpurefit.{digest(about.uid, occasion, reason, message)}"},
         "involvedObject": {
-            "apiVersion": "v1",
-            "kind": type(about).__name__,
+            "apiVersion": f"{kind.group}/{kind.versions[0]}".removeprefix("/") if kind else "v1",
+            "kind": kind.kind if kind else type(about).__name__,
             "namespace": about.namespace,
             "name": about.name,
             "uid": about.uid,

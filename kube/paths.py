@@ -16,6 +16,16 @@ def collection(group: str, version: str, plural: str, namespace: str = "") -> st
     return f"{root}/namespaces/{namespace}/{plural}" if namespace else f"{root}/{plural}"
 
 
+def within(everywhere: str, namespace: str, name: str = "") -> str:
+    """Narrows a collection to one namespace, or to one object in it."""
+    root, _, plural = everywhere.rpartition("/")
+    return f"{root}/namespaces/{namespace}/{plural}/{quote(name, safe='')}".removesuffix("/")
+
+
+def selecting(path: str, field_selector: str) -> str:
+    return f"{path}?fieldSelector={quote(field_selector, safe='')}" if field_selector else path
+
+
 def node(name: str) -> str:
     return f"/api/v1/nodes/{quote(name, safe='')}"
 

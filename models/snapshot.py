@@ -38,6 +38,8 @@ class Snapshot:
 
     def __init__(self, objects: Iterable[KubeObject] = ()) -> None:
         self.memo = Memo()
+        self.observers: list[Callable[[KubeObject | None, KubeObject | None], None]] = []
+        """Each is told of every change: the object before and after."""
         self._objects: defaultdict[type[KubeObject], dict[str, KubeObject]] = defaultdict(dict)
         self._indexes: defaultdict[type[KubeObject], dict[Index[Any, Any], _Groups]] = defaultdict(dict)
         self._indexes[Pod][_PODS_BY_NODE] = {}
@@ -98,3 +100,5 @@ class Snapshot:
                 if before != after or value is new or members[key] != value:
                     members[key] = value
                     self.memo.changed((index, after))
+        for observer in self.observers:
+            observer(old, new)

@@ -1,6 +1,6 @@
 """Dynamic resource allocation: the devices that nodes offer, and the claims on them."""
 
-from models.cluster.base import KubeObject, Slim, at
+from models.cluster.base import KubeObject, Shared, Slim, at
 
 
 class AllocatedDevice(Slim):
@@ -10,7 +10,19 @@ class AllocatedDevice(Slim):
     admin_access: bool | None = None
 
 
+class DeviceRequest(Slim):
+    exact_class: str = at("exactly.deviceClassName", "")
+    device_class_name: str = ""
+    """Where v1beta1 and the entries of `firstAvailable` have it."""
+    first_available: tuple["DeviceRequest", ...] = ()
+
+    @property
+    def classes(self) -> list[str]:
+        return [each.exact_class or each.device_class_name for each in self.first_available or (self,)]
+
+
 class ResourceClaim(KubeObject):
+    requests: Shared[DeviceRequest] = at("spec.devices.requests", ())
     devices: tuple[AllocatedDevice, ...] = at("status.allocation.devices.results", ())
 
 

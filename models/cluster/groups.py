@@ -1,12 +1,19 @@
 """The objects that say how many of a job's pods must run together."""
 
-from models.cluster.base import KubeObject, Slim, WithConditions, at
+from datetime import datetime
+
+from models import keys
+from models.cluster.base import KubeObject, Shared, Slim, WithConditions, at
+from models.cluster.owners import PodOwner
+from models.cluster.pod import Container
 
 
 class PodSet(Slim):
     name: str = "main"
     count: int = 1
     required_level: str = at("topologyRequest.required", "")
+    containers: Shared[Container] = at("template.spec.containers", ())
+    init_timeout: str | None = at(f"template.metadata.annotations.{keys.INIT_TIMEOUT}")
 
 
 class PodSetAssignment(Slim):
@@ -14,7 +21,16 @@ class PodSetAssignment(Slim):
     count: int | None = None
 
 
+class AdmissionCheck(Slim):
+    name: str = ""
+    state: str = ""
+
+
 class KueueWorkload(WithConditions):
+    active: bool = at("spec.active", True)
+    queue: str = at("spec.queueName", "")
+    checks: tuple[AdmissionCheck, ...] = at("status.admissionChecks", ())
+    requeue_at: datetime | None = at("status.requeueState.requeueAt")
     pod_sets: tuple[PodSet, ...] = at("spec.podSets", ())
     assignments: tuple[PodSetAssignment, ...] = at("status.admission.podSetAssignments", ())
 
@@ -35,7 +51,7 @@ class RayWorkerGroup(Slim):
     num_of_hosts: int = 1
 
 
-class RayCluster(KubeObject):
+class RayCluster(PodOwner):
     worker_groups: tuple[RayWorkerGroup, ...] = at("spec.workerGroupSpecs", ())
 
 
@@ -43,7 +59,8 @@ class ReplicaSpec(Slim):
     replicas: int = 1
 
 
-class PyTorchJob(KubeObject):
+class PyTorchJob(PodOwner):
+    suspended: bool | None = at("spec.runPolicy.suspend")
     min_available: int | None = at("spec.runPolicy.schedulingPolicy.minAvailable")
     min_replicas: int | None = at("spec.elasticPolicy.minReplicas")
     replica_specs: dict[str, ReplicaSpec] = at("spec.pytorchReplicaSpecs", {})

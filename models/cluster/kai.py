@@ -12,7 +12,16 @@ class SubGroup(Slim):
     required_level: str = at("topologyConstraint.requiredTopologyLevel", "")
 
 
+class SchedulingReason(Slim):
+    reason: str = ""
+
+
+class SchedulingCondition(Slim):
+    reasons: tuple[SchedulingReason, ...] | None = None
+
+
 class KaiPodGroup(KubeObject):
+    scheduling_conditions: tuple[SchedulingCondition, ...] | None = at("status.schedulingConditions")
     min_member: int | None = at("spec.minMember")
     min_sub_group: int | None = at("spec.minSubGroup")
     sub_groups: tuple[SubGroup, ...] = at("spec.subGroups", ())

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from models.cluster.base import KubeObject
 from models.cluster.devices import DeviceClass, ResourceClaim, ResourceSlice
+from models.cluster.event import SELECTOR, PodEvent
 from models.cluster.groups import (
     CoschedulingPodGroup,
     KueueWorkload,
@@ -13,6 +14,7 @@ from models.cluster.groups import (
 )
 from models.cluster.kai import KaiPodGroup, KaiQueue, KaiTopology
 from models.cluster.node import Node
+from models.cluster.owners import Deployment, Job, JobSet, RayJob, ReplicaSet, StatefulSet
 from models.cluster.pod import DisruptionBudget, Pod, PriorityClass
 
 
@@ -27,6 +29,10 @@ class Kind:
     """Most preferred first."""
     optional: bool = True
     """Whether a cluster may lack it, or gain it while we run."""
+    selector: str = ""
+    """A field selector that narrows its watch."""
+    background: bool = False
+    """No work on a node depends on it: it wakes no wait, and its watch cannot make the cache stale."""
 
 
 _DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")
@@ -47,4 +53,12 @@ KINDS = (
     Kind(CoschedulingPodGroup, "scheduling.x-k8s.io", "PodGroup", "podgroups", ("v1alpha1",)),
     Kind(RayCluster, "ray.io", "RayCluster", "rayclusters"),
     Kind(PyTorchJob, "kubeflow.org", "PyTorchJob", "pytorchjobs"),
+    Kind(Job, "batch", "Job", "jobs", background=True),
+    Kind(JobSet, "jobset.x-k8s.io", "JobSet", "jobsets", ("v1alpha2",), background=True),
+    Kind(RayJob, "ray.io", "RayJob", "rayjobs", background=True),
+    Kind(Deployment, "apps", "Deployment", "deployments", background=True),
+    Kind(ReplicaSet, "apps", "ReplicaSet", "replicasets", background=True),
+    Kind(StatefulSet, "apps", "StatefulSet", "statefulsets", background=True),
+    Kind(PodEvent, "", "Event", "events", selector=SELECTOR, background=True),
 )
+KIND_OF = {kind.model: kind for kind in KINDS}

@@ -33,6 +33,23 @@ class ContainerStatus(Slim):
     exit_message: str = at("state.terminated.message", "")
 
 
+class ContainerRun(Slim):
+    """When a container ran, and how it last ended."""
+
+    name: str = ""
+    started: bool | None = None
+    running_since: datetime | None = at("state.running.startedAt")
+    began_at: datetime | None = at("state.terminated.startedAt")
+    ended_at: datetime | None = at("state.terminated.finishedAt")
+    last_exit_code: int | None = at("lastState.terminated.exitCode")
+    last_exit_reason: str = at("lastState.terminated.reason", "")
+    last_exit_message: str = at("lastState.terminated.message", "")
+
+
+class Gate(Slim):
+    name: str = ""
+
+
 class Toleration(Slim):
     key: str = ""
     operator: str = "Equal"
@@ -86,6 +103,22 @@ class Pod(WithConditions):
     started_at: datetime | None = at("status.startTime")
     statuses: Shared[ContainerStatus] = at("status.containerStatuses", ())
     init_statuses: Shared[ContainerStatus] = at("status.initContainerStatuses", ())
+    gates: Shared[Gate] = at("spec.schedulingGates", ())
+    runs: tuple[ContainerRun, ...] = at("status", ())
+    """Empty for a pod that is ready or finished: these differ from pod to pod, and so cannot be shared."""
+
+    @field_validator("runs", mode="before")
+    @classmethod
+    def _runs_while_unready(cls, status: object) -> object:
+        if not isinstance(status, dict) or status.get("phase") in ("Succeeded", "Failed"):
+            return ()
+        lists = [status.get(key) for key in ("conditions", "initContainerStatuses", "containerStatuses")]
+        conditions, inits, mains = (each if isinstance(each, list) else [] for each in lists)
+        for condition in conditions:
+            match condition:
+                case {"type": "Ready", "status": "True"}:
+                    return ()
+        return inits + mains
 
     @field_validator("disk_empty_dirs", mode="before")
     @classmethod

@@ -1,0 +1,175 @@
+"""The phase of a pod that has a node, and when that phase began, from its status and its Events."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+
+from models.cluster.event import FAILURES, PULLED, PULLING, PodEvent
+from models.cluster.pod import ContainerRun, ContainerStatus, Pod
+from models.snapshot import Index, Snapshot, itself
+from scheduler.pod_init.stall import Stall, brief, earliest, latest, true_since
+
+_EVENTS: Index[PodEvent, PodEvent] = Index(
+    PodEvent, lambda each: f"{each.namespace}/{each.pod_name}" if each.telling else None, itself
+)
+_BAD_NAME = ("InvalidImageName", "ErrImageNeverPull")
+_PULL_FAILED = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError")
+_CANNOT_CREATE = ("CreateContainerError", "RunContainerError", "PreCreateHookError", "PreStartHookError")
+_NO_SUCH_IMAGE = re.compile(
+    r"not ?found|manifest unknown|does not exist|unauthorized|denied|forbidden|no match for platform"
+    r"|authentication required|no basic auth|invalid reference",
+    re.IGNORECASE,
+)
+_REGISTRY_TROUBLE = re.compile(
+    r"time(d )?out|deadline exceeded|connection re|unreachable|unavailable|no route|no such host|dial tcp"
+    r"|\bEOF\b|too ?many ?requests|bad gateway|internal server|no space left|tls|x509"
+    r"|qps exceeded|\b(429|50[0-4])\b",
+    re.IGNORECASE,
+)
+_MISSING_OBJECT = re.compile(r'(secret|configmap)s? "[^"]*" not found|references non-existent', re.IGNORECASE)
+_BAD_COMMAND = re.compile(r"executable file not found|exec: |no command specified")
+_NEVER_RAN = ContainerRun()
+
+
+def events_of(snapshot: Snapshot, pod: Pod) -> list[PodEvent]:
+    """Not those of an earlier pod of its name."""
+    return [each for each in snapshot.find(_EVENTS, pod.key).values() if each.pod_uid in ("", pod.uid)]
+
+
+def bound_stall(snapshot: Snapshot, pod: Pod) -> Stall:
+    events, runs = events_of(snapshot, pod), {run.name: run for run in pod.runs}
+    bound = latest(true_since(pod, "PodScheduled"), pod.started_at) or pod.created_at
+    sidecars = {each.name for each in pod.init_containers if each.restart_policy == "Always"}
+    inits = [
+        each
+        for each in pod.init_statuses
+        if each.exit_code != 0 and not (each.name in sidecars and runs.get(each.name, _NEVER_RAN).started)
+    ]
+    initializing = bool(inits) and not pod.has("Initialized")
+    current = inits[:1] if initializing else [*inits, *pod.statuses]
+    done = [runs.get(each.name, _NEVER_RAN).ended_at for each in pod.init_statuses if each.exit_code == 0]
+    # What the present containers had to wait for is not their time.
+    began = latest(bound, *done, true_since(pod, "Initialized") if pod.init_statuses else None)
+    sandboxed = latest(began, true_since(pod, "PodReadyToStartContainers"))
+
+    for status in current:
+        if stall := _refused(status, runs.get(status.name, _NEVER_RAN), events, sandboxed):
+            return stall
+    crashed = next((each for each in current if _has_crashed(each)), None)
+    if initializing and (crashed or runs.get(current[0].name, _NEVER_RAN).running_since):
+        return _initializing(pod, current[0], runs, events, bound)
+    if crashed:
+        detail = f"container {crashed.name} {_crashes(crashed, runs.get(crashed.name, _NEVER_RAN))}"
+        return Stall(
+            "crashing", f"{detail}, and was never ready", latest(sandboxed, *_pulled(events)), "workload"
+        )
+    if pod.phase == "Running" and not any(each.waiting_reason for each in current):
+        return Stall("running", "runs, but is not ready yet")
+    return _creating(pod, events, began, sandboxed)
+
+
+def _refused(
+    status: ContainerStatus, run: ContainerRun, events: Sequence[PodEvent], since: datetime | None
+) -> Stall | None:
+    """The kubelet says why it cannot make the container."""
+    reason, message = status.waiting_reason, status.waiting_message
+    if run.last_exit_reason == "StartError" and reason == "CrashLoopBackOff":
+        reason, message = "RunContainerError", run.last_exit_message
+    detail = f"{reason}: {brief(message)}" if message else reason
+    if reason in _BAD_NAME:
+        return Stall("image-pull", detail, since, "workload")
+    if reason in _PULL_FAILED:
+        since = latest(since, earliest(*(each.first for each in _unfinished_pulls(events))))
+        failures = [each for each in _newest_first(events) if each.reason == "Failed"]
+        for text in (message, *(each.message for each in failures)):
+            # The image's own name, in quotes, may hold any of these words.
+            cause = re.sub(r'"[^"]*"', "", text)
+            trouble = _REGISTRY_TROUBLE.search(cause) or reason in _PULL_FAILED[2:]
+            if trouble or _NO_SUCH_IMAGE.search(cause):
+                return Stall(
+                    "image-pull", f"{reason}: {brief(text)}", since, "place" if trouble else "workload"
+                )
+        return Stall("image-pull", detail, since, "probably-workload")
+    if reason == "CreateContainerConfigError" or reason in _CANNOT_CREATE:
+        own = not _REGISTRY_TROUBLE.search(re.sub(r'"[^"]*"|secret \S+', "", message))
+        own = bool(_BAD_COMMAND.search(message)) if reason in _CANNOT_CREATE else own
+        return Stall("sandbox", detail, latest(since, *_pulled(events)), "workload" if own else "place")
+    return None
+
+
+def _initializing(
+    pod: Pod,
+    status: ContainerStatus,
+    runs: dict[str, ContainerRun],
+    events: Sequence[PodEvent],
+    bound: datetime | None,
+) -> Stall:
+    first = pod.init_statuses[0]
+    run = runs.get(first.name, _NEVER_RAN)
+    since = run.running_since or run.began_at
+    if first.restart_count or since is None:
+        # A status shows only the latest run.
+        since = latest(bound, true_since(pod, "PodReadyToStartContainers"), earliest(*_pulled(events)))
+    if _has_crashed(status):
+        detail = f"init container {status.name} {_crashes(status, runs.get(status.name, _NEVER_RAN))}"
+        return Stall("init-containers", detail, since, "workload")
+    return Stall("init-containers", f"init container {status.name} has not finished", since)
+
+
+def _creating(
+    pod: Pod, events: Sequence[PodEvent], began: datetime | None, sandboxed: datetime | None
+) -> Stall:
+    if pulls := _unfinished_pulls(events):
+        return Stall(
+            "image-pull", "is pulling its image", latest(began, earliest(*(each.first for each in pulls)))
+        )
+    pulled = latest(*_pulled(events))
+    if pulled and began and pulled >= began:
+        return Stall("sandbox", "has its image, but its container is not created", pulled)
+    if pod.has("PodReadyToStartContainers"):
+        return Stall("image-pull", "has its sandbox, so is taken to be pulling its image", sandboxed)
+    for event in _newest_first(events):
+        if event.reason in FAILURES:
+            own = any(_MISSING_OBJECT.search(each.message) for each in events if each.reason == "FailedMount")
+            if not own or _MISSING_OBJECT.search(event.message):
+                return Stall(
+                    "sandbox",
+                    f"{event.reason}: {brief(event.message)}",
+                    began,
+                    "workload" if own else "place",
+                )
+    return Stall("sandbox", "waits for its sandbox, volumes and devices", began)
+
+
+def _has_crashed(status: ContainerStatus) -> bool:
+    return bool(status.restart_count or status.exit_code) or status.waiting_reason == "CrashLoopBackOff"
+
+
+def _crashes(status: ContainerStatus, run: ContainerRun) -> str:
+    code = status.exit_code or run.last_exit_code
+    return f"keeps crashing (restarts: {status.restart_count}{f', exit code {code}' if code else ''})"
+
+
+def _unfinished_pulls(events: Sequence[PodEvent]) -> list[PodEvent]:
+    ends = [each for each in events if each.reason == PULLED]
+    return [
+        pull
+        for pull in events
+        if pull.reason == PULLING
+        and not any(
+            end.container == pull.container and latest(end.last, pull.last) == end.last for end in ends
+        )
+    ]
+
+
+def _pulled(events: Sequence[PodEvent]) -> list[datetime | None]:
+    """When each container first had its image. Every restart reports it again."""
+    first: dict[str, datetime | None] = {}
+    for event in events:
+        if event.reason == PULLED:
+            first[event.container] = earliest(first.get(event.container), event.first)
+    return list(first.values())
+
+
+def _newest_first(events: Sequence[PodEvent]) -> list[PodEvent]:
+    return sorted(events, key=lambda each: (-each.last.timestamp() if each.last else 0, each.name))

@@ -1,0 +1,200 @@
+"""The workload that a pod belongs to: its owners, its Kueue Workload and its other pods."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from models.cluster.base import KubeObject, Owner
+from models.cluster.groups import KueueWorkload, PyTorchJob, RayCluster
+from models.cluster.kinds import KIND_OF, KINDS
+from models.cluster.owners import Job, JobSet, PodOwner, RayJob
+from models.cluster.pod import Pod
+from models.snapshot import Index, Snapshot, itself
+from scheduler.gangs import kueue
+
+_JOB_UID = "kueue.x-k8s.io/job-uid"
+_DEEPEST = 4
+_OWNERS = {(kind.group, kind.kind): kind.model for kind in KINDS if issubclass(kind.model, PodOwner)}
+SUSPENDABLE = (Job, JobSet, RayJob, PyTorchJob)
+
+
+def _parent(item: KubeObject) -> tuple[str, str]:
+    return item.namespace, (item.controller or item).uid
+
+
+def _named_workload(pod: Pod) -> str | None:
+    name = kueue.READER.group_of(pod)
+    return f"{pod.namespace}/{name}" if name else None
+
+
+def _served_uid(queued: KueueWorkload) -> tuple[str, str]:
+    owner = queued.controller
+    return queued.namespace, queued.labels.get(_JOB_UID) or (owner.uid if owner else queued.uid)
+
+
+def _ray_job(pod: Pod) -> str | None:
+    owner = pod.controller
+    if owner is None or owner.kind != "RayCluster":
+        return None
+    return f"{pod.namespace}/{owner.name.rpartition('-')[0].removesuffix('-raycluster')}"
+
+
+_PODS_BY_PARENT: Index[Pod, Pod] = Index(Pod, _parent, itself)
+_PODS_BY_WORKLOAD: Index[Pod, Pod] = Index(Pod, _named_workload, itself)
+_PODS_BY_RAY_JOB: Index[Pod, None] = Index(Pod, _ray_job, lambda _: None)
+_QUEUED_FOR: Index[KueueWorkload, KueueWorkload] = Index(KueueWorkload, _served_uid, itself)
+_QUEUED_BY_UID: Index[KueueWorkload, KueueWorkload] = Index(
+    KueueWorkload, lambda each: (each.namespace, each.uid), itself
+)
+_CHILDREN = [
+    Index(model, lambda each: _parent(each) if each.controller else None, itself)
+    for model in _OWNERS.values()
+]
+_SUSPENDABLE_BY_UID: list[Index[PodOwner, PodOwner]] = [
+    Index(model, lambda each: (each.namespace, each.uid), itself) for model in SUSPENDABLE
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    namespace: str
+    kind: str
+    name: str
+    uid: str
+    owners: tuple[PodOwner, ...] = ()
+    """Nearest first, as far as they can be seen."""
+    top: type[KubeObject] | None = None
+    """The top owner's model, known even when the object is not."""
+    queued: KueueWorkload | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+    @property
+    def record(self) -> KubeObject | None:
+        """Where what must outlive a pod is noted."""
+        return self.owners[-1] if self.owners else self.queued
+
+    @property
+    def can_be_switched_off(self) -> bool:
+        return self.queued is not None or self.top in SUSPENDABLE
+
+    @property
+    def switch(self) -> KueueWorkload | PodOwner | None:
+        """What to switch off to stop it. Kueue would only resume a Job that we suspended."""
+        if self.queued:
+            return self.queued
+        return (
+            self.owners[-1]
+            if self.owners and self.top in SUSPENDABLE and self.owners[-1].uid == self.uid
+            else None
+        )
+
+    def created_at(self, pod: Pod | None) -> datetime | None:
+        parts = (*self.owners, self.queued, pod)
+        return min((part.created_at for part in parts if part and part.created_at), default=None)
+
+
+def model_of(owner: Owner | None) -> type[PodOwner] | None:
+    return _OWNERS.get((owner.api_version.rpartition("/")[0], owner.kind)) if owner else None
+
+
+def workload_of(snapshot: Snapshot, item: Pod | KueueWorkload | PodOwner) -> Workload:
+    namespace = item.namespace
+    if isinstance(item, KueueWorkload) and (pod := next(_own_pods(snapshot, item), None)):
+        return workload_of(snapshot, pod)
+    owners, references = _lineage(snapshot, item)
+    if isinstance(item, PodOwner):
+        owners.insert(0, item)
+    # Above a Job, a CronJob or the like is no part of the workload.
+    known = [each for each in references if model_of(each)]
+    top = known[-1] if known else None
+    model = model_of(top) or (type(item) if isinstance(item, PodOwner) else None)
+    if top is None and references and not isinstance(item, PodOwner):
+        top = references[0]
+    uids = [item.uid, *(each.uid for each in references)]
+    queued = item if isinstance(item, KueueWorkload) else _queued(snapshot, item, uids)
+    kind, name, uid = (
+        (top.kind, top.name, top.uid) if top else (KIND_OF[type(item)].kind, item.name, item.uid)
+    )
+    if queued and isinstance(item, Pod) and _is_of_pods(queued, item):
+        kind, name, uid = "Workload", queued.name, queued.uid
+    return Workload(namespace, kind, name, uid, tuple(owners), model, queued)
+
+
+def find_workload(snapshot: Snapshot, namespace: str, uid: str) -> Workload | None:
+    for index in (_QUEUED_BY_UID, *_SUSPENDABLE_BY_UID):
+        for item in snapshot.find(index, (namespace, uid)).values():  # type: ignore[arg-type]
+            return workload_of(snapshot, item)
+    item = next(pods_below(snapshot, namespace, uid), None) or _unfinished(snapshot, namespace, uid)
+    return workload_of(snapshot, item) if item else None
+
+
+def pods_of(snapshot: Snapshot, workload: Workload) -> list[Pod]:
+    """All of them, finished ones included."""
+    pods = {pod.key: pod for pod in pods_below(snapshot, workload.namespace, workload.uid)}
+    if workload.queued:
+        pods |= {pod.key: pod for pod in _own_pods(snapshot, workload.queued)}
+    return [pods[key] for key in sorted(pods)]
+
+
+def has_no_pods(snapshot: Snapshot, workload: Workload) -> bool:
+    """Only where we would see them: another kind may make its pods through objects that we do not read."""
+    if workload.queued is None or next(_own_pods(snapshot, workload.queued), None):
+        return False
+    if next(pods_below(snapshot, workload.namespace, workload.uid), None):
+        return False
+    # A snapshot may lack the RayCluster between a RayJob and its pods, but KubeRay names it after the job.
+    lost = workload.top is RayJob and not snapshot.all(RayCluster)
+    return not (lost and snapshot.find(_PODS_BY_RAY_JOB, f"{workload.namespace}/{workload.name}"))
+
+
+def pods_below(snapshot: Snapshot, namespace: str, uid: str, depth: int = _DEEPEST) -> Iterator[Pod]:
+    yield from snapshot.find(_PODS_BY_PARENT, (namespace, uid)).values()
+    for index in _CHILDREN if depth else ():
+        for child in snapshot.find(index, (namespace, uid)).values():
+            yield from pods_below(snapshot, namespace, child.uid, depth - 1)
+
+
+def _own_pods(snapshot: Snapshot, queued: KueueWorkload) -> Iterator[Pod]:
+    """The pods that name the Workload, or that it names."""
+    yield from snapshot.find(_PODS_BY_WORKLOAD, queued.key).values()
+    for owner in queued.owners:
+        pod = snapshot.get(Pod, f"{queued.namespace}/{owner.name}") if owner.kind == "Pod" else None
+        if pod and pod.uid == owner.uid:
+            yield pod
+
+
+def _is_of_pods(queued: KueueWorkload, pod: Pod) -> bool:
+    """A pod group's Workload, or that of one pod of a Deployment."""
+    group = "kueue.x-k8s.io/pod-group-name"
+    return (
+        group in pod.labels
+        or group in pod.annotations
+        or (pod.controller is not None and _served_uid(queued)[1] == pod.uid)
+    )
+
+
+def _lineage(snapshot: Snapshot, item: KubeObject) -> tuple[list[PodOwner], list[Owner]]:
+    owners: list[PodOwner] = []
+    references: list[Owner] = []
+    while (reference := item.controller) and len(references) < _DEEPEST:
+        references.append(reference)
+        model = model_of(reference)
+        owner = snapshot.get(model, f"{item.namespace}/{reference.name}") if model else None
+        if owner is None or owner.uid != reference.uid:
+            break
+        owners.append(item := owner)
+    return owners, references
+
+
+def _queued(snapshot: Snapshot, item: Pod | PodOwner, uids: list[str]) -> KueueWorkload | None:
+    key = _named_workload(item) if isinstance(item, Pod) else None
+    if key and (named := snapshot.get(KueueWorkload, key)):
+        return named
+    return next(filter(None, (_unfinished(snapshot, item.namespace, uid) for uid in uids)), None)
+
+
+def _unfinished(snapshot: Snapshot, namespace: str, uid: str) -> KueueWorkload | None:
+    found = snapshot.find(_QUEUED_FOR, (namespace, uid))
+    return next((found[key] for key in sorted(found) if not found[key].has("Finished")), None)
