@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from cli.doctor.names import Check
 from cli.options import File, Format, Output
 
 app = typer.Typer()
@@ -16,6 +17,20 @@ def status(output: Output = Format.TEXT) -> None:
     from cli.run import engine
 
     engine.status(output)
+
+
+@app.command()
+def doctor(
+    skip: Annotated[
+        list[Check] | None,
+        typer.Option(metavar="NAME", help=f"A check to leave out; repeatable. One of: {', '.join(Check)}."),
+    ] = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Check the installation, and say how to mend it. It writes nothing."""
+    from cli.run.doctor import doctor
+
+    doctor(skip or [], output)
 
 
 @app.command()

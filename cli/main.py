@@ -57,6 +57,21 @@ def demo(
         import_module(f"cli.run.demo_{scenario.name.lower()}").run_demo(nodes)
 
 
+class Shell(StrEnum):
+    BASH = "bash"
+    ZSH = "zsh"
+    FISH = "fish"
+    POWERSHELL = "powershell"
+
+
+@app.command()
+def completion(shell: Shell) -> None:
+    """Print a shell's completion script: source <(gpurefit completion bash)."""
+    from typer._completion_shared import get_completion_script
+
+    typer.echo(get_completion_script(prog_name="gpurefit", complete_var="_GPUREFIT_COMPLETE", shell=shell))
+
+
 def main() -> None:
     try:
         sys.exit(app(_context_first(sys.argv[1:]), prog_name="gpurefit", standalone_mode=False))

@@ -1,4 +1,4 @@
-"""The Grafana dashboard. Every worker reports the whole fleet, hence `max`; each times its own steps, hence `sum`."""
+"""The Grafana dashboard. Each worker reports the whole fleet (`max`), and its own steps (`sum`)."""
 
 from typing import Any, NamedTuple
 

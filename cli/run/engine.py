@@ -5,7 +5,8 @@ from pathlib import Path
 
 from cli.options import Format, Global
 from cli.run.command import command, open_cluster, parse_file, read_bytes, read_file
-from cli.views.text import print_json, print_table, say
+from cli.views.text import note, print_json, print_table, say
+from kube import paths
 from kube.api import Api
 from kube.configmaps import set_key
 from kube.credentials import Credentials
@@ -26,6 +27,9 @@ async def status(output: Format) -> None:
     budget, now = fleet.budget, datetime.now(UTC)
     drivers = ", ".join(f"{count} at {version}" for version, count in sorted(fleet.drivers.items()))
     say(f"Mode:      {fleet.mode}" + (f", STOPPED ({fleet.stopped})" if fleet.stopped else ""))
+    if breaker := fleet.breaker:
+        since = roughly(now - breaker.since)
+        say(f"Breaker:   OPEN for {since}, until `gpurefit breaker reset`: {breaker.reason}")
     if fleet.policy_error:
         say(f"Policy:    INVALID; running workers keep their last good one. {fleet.policy_error}")
     say(f"Fleet:     {fleet.nodes} GPU nodes" + (f": {drivers}" if drivers else ""))
@@ -73,8 +77,14 @@ async def apply_policy(file: Path) -> None:
     content = read_bytes(file, MAX_BYTES + 1)
     policy = parse_file(Policy, file, content)
     async with Api(Credentials(Global.context), "policy apply") as api:
+        stored = await api.get(f"{paths.OUR_CONFIGMAPS}/{keys.POLICY_CONFIGMAP}")
         await set_key(api, keys.POLICY_CONFIGMAP, keys.POLICY_KEY, decode(content).replace("\r\n", "\n"))
     say(f"Applied the policy: {_gist(policy)}.")
+    if stored and stored["metadata"].get("labels", {}).get(keys.MANAGED_BY) == "Helm":
+        note(
+            "warning: Helm also writes this policy, and its next upgrade will undo this or refuse to. "
+            "Put the change into the release's values too: they also decide the worker's rights."
+        )
 
 
 def _gist(policy: Policy) -> str:

@@ -8,8 +8,7 @@ from datetime import UTC, datetime, timedelta
 from aiohttp import web
 from opentelemetry import metrics
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
-from opentelemetry.sdk.metrics import Histogram, MeterProvider
-from opentelemetry.sdk.metrics.view import ExplicitBucketHistogramAggregation
+from opentelemetry.sdk.metrics import MeterProvider
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import Metric
 from prometheus_client.exposition import choose_encoder
@@ -22,8 +21,6 @@ from models.document import InputError
 from worker.settings import Address
 from worker.telemetry.fleet_metrics import fleet_metrics, gauge
 
-# From a cordon to a wait for a long job. All our histograms are of seconds.
-_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600, 86400)
 _TEMPORAL_CHECK = timedelta(seconds=10)
 
 
@@ -35,10 +32,7 @@ class Endpoints:
         ProcessCollector(registry=self._registry)
         self._registry.register(self)
         reader = PrometheusMetricReader(
-            disable_target_info=True,
-            scope_info_enabled=False,
-            preferred_aggregation={Histogram: ExplicitBucketHistogramAggregation(_BUCKETS)},
-            registry=self._registry,
+            disable_target_info=True, scope_info_enabled=False, registry=self._registry
         )
         metrics.set_meter_provider(MeterProvider([reader], shutdown_on_exit=False))
 

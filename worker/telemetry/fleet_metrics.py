@@ -99,9 +99,9 @@ def _upgrades(snapshot: Snapshot, policy: Policy, ledger: Ledger, now: datetime)
     for name, record in ledger.upgrades.items():
         if record.result:
             continue
-        kinds = Counter(each.kind for each in standings(snapshot, policy, ledger, record).values())
+        kinds = Counter[str](each.kind for each in standings(snapshot, policy, ledger, record).values())
         for kind in _STANDINGS:
-            nodes.add_metric([name, kind], kinds.get(kind, 0))
+            nodes.add_metric([name, kind], kinds[kind])
         paused.add_metric([name, "engine"], bool(record.paused) and record.paused_itself)
         paused.add_metric([name, "person"], bool(record.paused) and not record.paused_itself)
         idle_for = now - _last_progress(snapshot, ledger, record)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 from opentelemetry import metrics, trace
@@ -18,11 +19,13 @@ from worker.telemetry.traces import Traces
 
 log = logging.getLogger(__name__)
 
-_meter = metrics.get_meter("gpurefit")
-_steps = _meter.create_histogram("gpurefit.step.duration", "s", "Attempts at a step, by step and outcome.")
-_operations = _meter.create_histogram(
-    "gpurefit.operation.duration", "s", "Workflow runs that ended, by type and outcome."
+# From a cordon to a wait for a long job.
+_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600, 86400)
+_histogram = partial(
+    metrics.get_meter("gpurefit").create_histogram, unit="s", explicit_bucket_boundaries_advisory=_SECONDS
 )
+_steps = _histogram("gpurefit.step.duration", description="Attempts at a step.")
+_operations = _histogram("gpurefit.operation.duration", description="Workflow runs that ended.")
 
 
 class Recording(worker.Interceptor):
@@ -107,7 +110,7 @@ class _Workflow(worker.WorkflowInboundInterceptor):
 
 
 def _ending(error: BaseException) -> tuple[str, str | None]:
-    """The outcome, and for a failure what may be said of it. Only our own errors' texts are known to be safe."""
+    """The outcome, and what may be said of a failure. Only our own errors' texts are known to be safe."""
     match error:
         case workflow.ContinueAsNewError():
             return "continued", None

@@ -17,6 +17,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 
 from models.document import InputError
 from worker.telemetry.ids import RunIds, ids_of
@@ -75,7 +76,8 @@ class Traces:
 
     def _root_of(self, run_id: str) -> trace.SpanContext:
         ids = ids_of(run_id)
-        sampled = self._provider.sampler.should_sample(Context(), ids.trace, "").decision.is_sampled()
+        decision = self._provider.sampler.should_sample(Context(), ids.trace, "").decision
+        sampled = decision is Decision.RECORD_AND_SAMPLE
         return trace.SpanContext(ids.trace, ids.root_span, False, trace.TraceFlags(int(sampled)))
 
 

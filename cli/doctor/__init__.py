@@ -1,0 +1,1 @@
+"""`gpurefit doctor`: named checks that only look, each with its remedy."""

@@ -1,0 +1,111 @@
+"""Checks of the policy, the engine's own state, and the nodes."""
+
+from collections import Counter
+
+from cli.doctor.finding import Finding, obstacle
+from kube.cluster import Cluster
+from models import keys
+from models.stored import LedgerDamaged, our_configmap, read_ledger
+from scheduler.budget import Budget
+from scheduler.disruption_budgets import budget_blocker, budgets_guarding
+from scheduler.gpus import fleet, vendor_of
+from scheduler.roles import Role, role_of
+from scheduler.wording import counted, some
+
+_POD_SECURITY = "pod-security.kubernetes.io/enforce"
+
+
+def describe_cluster(cluster: Cluster, server: str) -> Finding:
+    nodes = len(fleet(cluster.snapshot, cluster.policy))
+    message = f"{server}: {counted(nodes, 'GPU node')} in scope, of {len(cluster.snapshot.nodes)}"
+    if not nodes:
+        return Finding("warn", message, "check the policy's scope.nodeSelector and scheduling.gpuResources")
+    return Finding("ok", message)
+
+
+async def check_policy(cluster: Cluster) -> Finding:
+    if error := cluster.policy_error:
+        return Finding("fail", error, "correct it; until then, running workers keep their last good policy")
+    if our_configmap(cluster.snapshot, keys.POLICY_CONFIGMAP) is None:
+        message = f"there is no ConfigMap {keys.POLICY_CONFIGMAP}, so the engine only observes"
+        return Finding("warn", message, "install the chart, or run `gpurefit policy apply -f FILE`")
+    policy = cluster.policy
+    modes = f"mode {policy.mode}"
+    if policy.mode == "enforce":
+        modes += f" (remediation: {policy.remediation.mode}, podInit: {policy.pod_init.mode})"
+    return Finding("ok", f"{modes}, at most {policy.budget.max_unavailable} unavailable")
+
+
+async def check_engine(cluster: Cluster) -> Finding:
+    try:
+        ledger = read_ledger(our_configmap(cluster.snapshot, keys.LEDGER_CONFIGMAP))
+    except LedgerDamaged as damage:
+        remedy = "an enforcing worker rebuilds it from the nodes and stops; then run `gpurefit go`"
+        return Finding("fail", str(damage), remedy)
+    if ledger.stop:
+        return Finding("warn", f"stopped: {ledger.stop}", "run `gpurefit go`")
+    if ledger.breaker:
+        message = f"the breaker is open: {ledger.breaker.reason}"
+        return Finding("warn", message, "find the common cause, then run `gpurefit breaker reset`")
+    budget = Budget(cluster.snapshot, cluster.policy, ledger)
+    if budget.fleet_size and (full := budget.after_returning(ledger.claims).exhausted("upgrade")):
+        return Finding("warn", full, "return those nodes to service, or raise budget.maxUnavailable")
+    return Finding("ok", f"not stopped; {len(budget.unavailable)} of {budget.limit} unavailable")
+
+
+async def check_pod_security(cluster: Cluster) -> Finding:
+    namespace = await cluster.api.get(f"/api/v1/namespaces/{keys.NAMESPACE}")
+    if namespace is None:
+        return Finding("fail", f"there is no namespace {keys.NAMESPACE}", "install the chart")
+    level = namespace["metadata"].get("labels", {}).get(_POD_SECURITY)
+    if level in (None, "privileged"):
+        return Finding("ok", f"namespace {keys.NAMESPACE} has the level {level or 'that is the default'}")
+    return obstacle(
+        cluster.policy,
+        f"namespace {keys.NAMESPACE} has the level {level}, which refuses the pods that install and reboot",
+        f"kubectl label namespace {keys.NAMESPACE} {_POD_SECURITY}=privileged --overwrite",
+    )
+
+
+async def check_driver(cluster: Cluster) -> Finding:
+    """Whether a driver back end fits each node."""
+    snapshot, nodes = cluster.snapshot, fleet(cluster.snapshot, cluster.policy)
+    narrow = "or leave them out with scope.nodeSelector"
+    if containerised := [
+        name
+        for name in nodes
+        if any(
+            pod.labels.get("app.kubernetes.io/component") == "nvidia-driver" for pod in snapshot.pods_on(name)
+        )
+    ]:
+        message = (
+            f"NVIDIA's operator runs the driver of {some(containerised)}; the host back end cannot change it"
+        )
+        return obstacle(cluster.policy, message, f"upgrade those nodes through the operator, {narrow}")
+    vendors = {name: vendor_of(snapshot, node) for name, node in nodes.items()}
+    if unknown := [name for name, vendor in vendors.items() if vendor is None]:
+        message = f"neither resources nor labels tell the GPU vendor of {some(unknown)}"
+        return obstacle(cluster.policy, message, f"run the vendor's device plugin on those nodes, {narrow}")
+    counts = ", ".join(f"{count} {vendor}" for vendor, count in Counter(vendors.values()).most_common())
+    return Finding("ok", f"the host back end, for {counts or 'no nodes'}")
+
+
+async def check_disruption_budgets(cluster: Cluster) -> Finding:
+    snapshot, policy = cluster.snapshot, cluster.policy
+    reasons: dict[str, str] = {}
+    nodes = set()
+    for node in fleet(snapshot, policy):
+        for pod in snapshot.pods_on(node):
+            budgets = budgets_guarding(snapshot, pod)
+            blocker = budget_blocker(snapshot, policy, pod, budgets)
+            if blocker and blocker.lasting and role_of(snapshot, policy, pod) is Role.WORKLOAD:
+                nodes.add(node)
+                reasons |= dict.fromkeys((budget.key for budget in budgets), blocker.reason)
+    if not nodes:
+        return Finding("ok", "no PodDisruptionBudget blocks a GPU node for ever")
+    others = f" (in all: {some(reasons)})" if len(reasons) > 1 else ""
+    return obstacle(
+        policy,
+        f"{some(nodes)} cannot be drained: {reasons[min(reasons)]}{others}",
+        "have each pod under one budget that allows an eviction, or keep such pods off the GPU nodes",
+    )

@@ -1,0 +1,17 @@
+"""The checks, in the order of the report. Apart from them, so that `--help` imports none."""
+
+from enum import StrEnum
+
+
+class Check(StrEnum):
+    CLUSTER = "cluster"
+    PERMISSIONS = "permissions"
+    POLICY = "policy"
+    ENGINE = "engine"
+    POD_SECURITY = "pod-security"
+    DRIVER = "driver"
+    RIVALS = "rivals"
+    DISRUPTION_BUDGETS = "disruption-budgets"
+    TEMPORAL = "temporal"
+    WORKER = "worker"
+    TEMPORAL_AUTH = "temporal-auth"
