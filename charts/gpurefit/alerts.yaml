@@ -57,6 +57,14 @@
   summary: GPU nodes are quarantined
   description: "{{ $value }} quarantined, waiting for a person and counting against the budget. `gpurefit status` lists them."
 
+- alert: GpurefitRepairAwaitsPerson
+  expr: max without (instance, pod) (gpurefit_nodes{state=~"awaiting-.+"}) > 0
+  for: 30m
+  severity: warning
+  runbook: hardware-fault
+  summary: A repair is waiting for a person
+  description: "{{ $value }} in the state {{ $labels.state }}, until `gpurefit node approve`. `gpurefit status` lists them."
+
 - alert: GpurefitDrainSlow
   expr: max without (instance, pod) (gpurefit_longest_drain_seconds) > SLOW_DRAIN_MINUTES * 60
   for: 1m

@@ -59,7 +59,10 @@ async def check_pod_security(cluster: Cluster) -> Finding:
         return Finding("fail", f"there is no namespace {keys.NAMESPACE}", "install the chart")
     level = namespace["metadata"].get("labels", {}).get(_POD_SECURITY)
     if level in (None, "privileged"):
-        return Finding("ok", f"namespace {keys.NAMESPACE} has the level {level or 'that is the default'}")
+        return Finding(
+            "ok",
+            f"namespace {keys.NAMESPACE} has " + (f"the level {level}" if level else "no level of its own"),
+        )
     return obstacle(
         cluster.policy,
         f"namespace {keys.NAMESPACE} has the level {level}, which refuses the pods that install and reboot",

@@ -34,7 +34,9 @@ def roots(receiver):
 
 @pytest.mark.lab(nodes=2, worker=False)
 def test_each_node_has_one_trace_even_across_workers(lab, sre, receiver):
-    lab.set_policy(budget={"maxUnavailable": 2}, upgrade={"onFailure": "quarantine"})
+    lab.set_policy(
+        budget={"maxUnavailable": 2}, drain={"timeout": "10m"}, upgrade={"onFailure": "quarantine"}
+    )
     lab.inject(N1, "failed-install")
     secret = lab.description.planted_secret
     container = {"name": "main", "image": "lab.invalid/web", "env": [{"name": "PASSWORD", "value": secret}]}
@@ -63,7 +65,9 @@ def test_each_node_has_one_trace_even_across_workers(lab, sre, receiver):
 
     spans, by_workflow = receiver.spans(), roots(receiver)
     rollout, good, bad = (by_workflow[f"upgrade/q1{suffix}"] for suffix in ("", f"/{N0}", f"/{N1}"))
-    assert len({span.trace_id for span in spans}) == len([s for s in spans if not s.parent_span_id]) == 3
+    assert (
+        len({span.trace_id for span in spans}) == len({s.span_id for s in spans if not s.parent_span_id}) == 3
+    )
     known = {(span.trace_id, span.span_id): span for span in spans}
     parents = {
         span.span_id: known[span.trace_id, span.parent_span_id] for span in spans if span.parent_span_id

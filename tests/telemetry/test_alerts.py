@@ -36,6 +36,7 @@ CASES = [
     ({"gpurefit_stopped": 1}, {"GpurefitStopped": 1}),
     ({"gpurefit_breaker_open": 1}, {"GpurefitBreakerOpen": 1}),
     ({'gpurefit_nodes{state="quarantined"}': 2}, {"GpurefitNodesQuarantined": 1}),
+    ({'gpurefit_nodes{state="awaiting-approval"}': 1}, {"GpurefitRepairAwaitsPerson": 1}),
     ({"gpurefit_longest_drain_seconds": 1500}, {"GpurefitDrainSlow": 1}),
     ({'gpurefit_upgrade_paused{upgrade="q1",by="engine"}': 1}, {"GpurefitUpgradePausedItself": 1}),
     (IDLE, {"GpurefitUpgradeStalled": 1}),

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
@@ -26,6 +27,8 @@ _histogram = partial(
 )
 _steps = _histogram("gpurefit.step.duration", description="Attempts at a step.")
 _operations = _histogram("gpurefit.operation.duration", description="Workflow runs that ended.")
+# Temporal has a workflow end a second time if an event, such as a child's end, came during the first.
+_ended_runs: deque[str] = deque(maxlen=1000)
 
 
 class Recording(worker.Interceptor):
@@ -89,9 +92,10 @@ class _Workflow(worker.WorkflowInboundInterceptor):
         return result
 
     def _ended(self, input: worker.ExecuteWorkflowInput, outcome: str, failure: str | None) -> None:
-        if workflow.unsafe.is_replaying():
+        if workflow.unsafe.is_replaying() or workflow.info().run_id in _ended_runs:
             return
         info, now = workflow.info(), workflow.now()
+        _ended_runs.append(info.run_id)
         kind, started = info.workflow_type, info.workflow_start_time
         with workflow.unsafe.sandbox_unrestricted():
             node = _node_asked_for(input)
