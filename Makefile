@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-vm lint generate
+.PHONY: install demo test test-vm lint generate chaos
 
 install: $(INSTALLED)
 
@@ -31,3 +31,7 @@ lint: install
 # The JSON Schemas, the policy reference, the chart's schema and its dashboard.
 generate: install
 	$(BIN)/python -m tools.generate
+
+# Every fault test, with the forms that are too slow for CI.
+chaos: install
+	GPUREFIT_CHAOS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/chaos tests/e2e

@@ -9,6 +9,8 @@ from activities.errors import Failed, Refused
 from kube.api import KubeError
 
 HEARTBEAT_SECONDS = 2
+# An API server that has just started forbids everything until it has read the roles. This is about 25 s.
+_FORBIDDEN_ATTEMPTS = 8
 
 
 class Conduct(worker.Interceptor):
@@ -30,7 +32,8 @@ class _Activity(worker.ActivityInboundInterceptor):
             return await super().execute_activity(input)
         except KubeError as error:
             # Only a step with a deadline has a failed state to go to; the others must keep trying.
-            if error.transient or not hasattr(input.args[0], "deadline"):
+            starting_up = error.status == 403 and activity.info().attempt <= _FORBIDDEN_ATTEMPTS
+            if error.transient or starting_up or not hasattr(input.args[0], "deadline"):
                 raise
             raise Failed(f"the API server refused: {error}") from None
         finally:
