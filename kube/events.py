@@ -18,14 +18,24 @@ def digest(*parts: object) -> str:
 
 
 async def leave_event(
-    api: Api, about: KubeObject, reason: str, message: str, *, occasion: str, warning: bool = False
+    api: Api,
+    about: KubeObject,
+    reason: str,
+    message: str,
+    *,
+    occasion: str,
+    warning: bool = False,
+    reworded: bool = False,
 ) -> None:
-    """One Event per occasion and message. It is a courtesy: failing to leave it fails nothing."""
+    """One Event per occasion and message. It is a courtesy: failing to leave it fails nothing.
+
+    With `reworded`, a different message on the same occasion is no news.
+    """
     log.info("%s %s: %s", reason, about.key, message)
     now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
     kind = KIND_OF.get(type(about))
     event = {
-        "metadata": {"name": f"gpurefit.{digest(about.uid, occasion, reason, message)}"},
+        "metadata": {"name": f"gpurefit.{digest(about.uid, occasion, reason, '' if reworded else message)}"},
         "involvedObject": {
             "apiVersion": f"{kind.group}/{kind.versions[0]}".removeprefix("/") if kind else "v1",
             "kind": kind.kind if kind else type(about).__name__,

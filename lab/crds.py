@@ -43,6 +43,8 @@ class Definition:
 
 
 KUEUE_WORKLOAD = Definition("kueue.x-k8s.io", "Workload", "workloads", ("v1beta2", "v1beta1"))
+OLD_KUEUE_WORKLOAD = Definition("kueue.x-k8s.io", "Workload", "workloads", ("v1beta1",))
+"""As before Kueue 0.15."""
 KAI_POD_GROUP = Definition("scheduling.run.ai", "PodGroup", "podgroups", ("v2alpha2",))
 KAI_QUEUE = Definition("scheduling.run.ai", "Queue", "queues", ("v2",), namespaced=False)
 KAI_TOPOLOGY = Definition("kai.scheduler", "Topology", "topologies", ("v1alpha1",), namespaced=False)

@@ -10,10 +10,13 @@ from lab import names
 from lab.api import Object
 from lab.objects import annotations, holds_claims, is_engine_pod, is_finished, is_terminating, labels, operand
 from lab.simulator.host import Host, annotated_number
+from lab.simulator.stalls import STALL, stall_of
 from lab.simulator.tasks import Exit, Task, perform
 
 _LOST = Exit(255, reason="Unknown")
 _TERMINATED = Exit(143)
+# An ordinary pod, which only has to start.
+_START_PROBE = "start-probe"
 
 
 @dataclass
@@ -26,6 +29,8 @@ class Container:
     exit: Exit = _LOST
     work: asyncio.Task[None] | None = None
     stop_at: float | None = None
+    stall: str | None = None
+    """What keeps it from being created."""
 
     def end(self, outcome: Exit) -> None:
         if self.state != "exited":
@@ -43,6 +48,12 @@ class Runtime:
         self._pods = pods
         self._wake = wake
         self._start_reboot = start_reboot
+        self.stall_cured = False
+        """A reboot has cured the node's stall, but the annotation is still on the node."""
+
+    @property
+    def node_stall(self) -> str | None:
+        return None if self.stall_cured else annotations(self._host.node).get(STALL)
 
     def running(self) -> list[Object]:
         uids = [uid for uid, container in self.containers.items() if container.state == "running"]
@@ -82,11 +93,13 @@ class Runtime:
         container = self.containers.get(pod["metadata"]["uid"])
         if container is None or container.state != "running" or container.work:
             return
-        is_task = is_engine_pod(pod) and names.TASK in labels(pod)
-        if is_task or annotations(pod).keys() & {names.RUN_SECONDS, names.EXIT_CODE}:
+        task = labels(pod).get(names.TASK) if is_engine_pod(pod) else None
+        is_task = task not in (None, _START_PROBE)
+        if task or annotations(pod).keys() & {names.RUN_SECONDS, names.EXIT_CODE}:
             container.work = asyncio.create_task(self._work(pod, container, is_task))
 
     def lose_power(self) -> None:
+        self.stall_cured = STALL in annotations(self._host.node)
         for uid, container in list(self.containers.items()):
             pod, started = self._pods.get(uid), container.state in ("running", "crashing")
             if started:
@@ -95,6 +108,9 @@ class Runtime:
                 self.containers[uid] = Container(restarts=container.restarts + 1)
 
     def _start(self, pod: Object, container: Container) -> None:
+        container.stall = stall_of(pod, self.node_stall)
+        if container.stall:
+            return
         if holds_claims(pod) and not self.runs_operand(names.DRA_PLUGIN):
             return
         crashes = operand(pod) == names.EXPORTER and self._host.exporter_crashes

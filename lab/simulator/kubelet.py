@@ -9,9 +9,9 @@ from lab import faults, names
 from lab.api import NODES, Object, path_of, pod_path
 from lab.faults import Fault
 from lab.objects import annotations, is_finished, is_terminating, labels, revision
-from lab.simulator import reports
+from lab.simulator import reports, stalls
 from lab.simulator.client import AsyncApi
-from lab.simulator.containers import Runtime
+from lab.simulator.containers import Container, Runtime
 from lab.simulator.host import Host
 
 _MISSED_RENEWALS = 4
@@ -85,6 +85,7 @@ class Kubelet:
         if status or any(metadata.values()):
             await self._patch_node({"metadata": metadata, "status": status})
         host.cleared -= cleared
+        self._runtime.stall_cured &= stalls.STALL in annotations(host.node)
         self._reported_boot, self._registered, self._given_up_on = boot_id, True, False
 
     def _cured_conditions(self) -> list[Object]:
@@ -114,6 +115,8 @@ class Kubelet:
 
     def _annotations(self) -> dict[str, str | None]:
         wanted: dict[str, str | None] = {faults.PREFIX + fault: None for fault in self._host.cleared}
+        if self._runtime.stall_cured:
+            wanted[stalls.STALL] = None
         wanted[names.LOADED_VERSION] = (self._host.loaded or "") if self._host.fitted_gpus else None
         return wanted
 
@@ -139,7 +142,7 @@ class Kubelet:
         leaving = is_terminating(pod) and self._runtime.can_release(pod)
         # Nobody could read the last status of a pod that no finalizer holds.
         worth_reporting = not is_finished(pod) and (not leaving or pod["metadata"].get("finalizers"))
-        if container and worth_reporting and (patch := reports.pod_status(pod, container)):
+        if container and worth_reporting and (patch := await self._status(pod, container)):
             patched = await self._api.patch_status(pod_path(pod), uid, patch)
             if patched is None or uid not in self._pods:
                 return
@@ -150,6 +153,15 @@ class Kubelet:
             self._released.add(uid)
         else:
             self._runtime.begin_work(pod)
+
+    async def _status(self, pod: Object, container: Container) -> Object | None:
+        """A stall's Events are left first, so that whoever sees its status can know its cause."""
+        if container.state != "creating" or not container.stall:
+            return reports.pod_status(pod, container)
+        patch = stalls.status(pod, container.stall, reports.timestamp())
+        for event in stalls.events(pod, container.stall, reports.timestamp()) if patch else ():
+            await self._api.apply(event)
+        return patch
 
 
 def _differences(wanted: dict[str, str | None], present: dict[str, str]) -> dict[str, str | None]:

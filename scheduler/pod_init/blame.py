@@ -58,10 +58,11 @@ class Survey:
 
     def control_node(self, suspect: str) -> str | None:
         """A node on which a sound probe should start."""
-        stuck = {each.pod.node_name for each in self._stuck if each.pod} | {suspect}
+        stuck = {each.pod.node_name for each in self._stuck if each.pod}
         nodes = fleet(self.snapshot, self.policy).values()
         sound = (node.name for node in nodes if worth_probing(node) and not node.unschedulable)
-        return min((name for name in sound if name not in stuck), default=None)
+        others = (name for name in sound if name != suspect)
+        return min(others, key=lambda name: (name in stuck, name), default=None)
 
     def _clock(self, pod: Pod) -> Clock | None:
         return clock_of(self.snapshot, self.policy, pod, self.now)

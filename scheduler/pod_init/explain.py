@@ -29,7 +29,7 @@ def explain_pods(snapshot: Snapshot, policy: Policy, ledger: Ledger, now: dateti
         if clock is None:
             continue
         ruling = rule(survey, ledger, clock)
-        if ruling.action in ("switch-off", "requeue") or ruling.gang:
+        if ruling.action in ("switch-off", "requeue") or ruling.gangs:
             # The workload's other pods may hold this back.
             if clock.workload.uid not in decisions:
                 decisions[clock.workload.uid] = decide(survey, ledger, clock.workload)

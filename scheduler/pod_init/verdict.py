@@ -42,8 +42,13 @@ class Ruling:
     clock: Clock | None = None
     pods: tuple[Pod, ...] = ()
     """The late pods that share this action."""
-    gang: Gang | None = None
-    """Its other members go with them."""
+    gangs: tuple[Gang, ...] = ()
+    """Their other members go with them."""
+
+    def only(self, uids: Collection[str]) -> "Ruling":
+        pods = tuple(pod for pod in self.pods if pod.uid in uids)
+        gangs = tuple(gang for gang in self.gangs if any(member.uid in uids for member in gang.members))
+        return replace(self, pods=pods, gangs=gangs)
 
 
 def rule(survey: Survey, ledger: Ledger, clock: Clock, probed: Collection[str] = ()) -> Ruling:
@@ -86,7 +91,8 @@ def decide(survey: Survey, ledger: Ledger, workload: Workload, probed: Collectio
     for action in _PRECEDENCE:
         if chosen := [each for each in rulings if each.action == action]:
             late = tuple(each.clock.pod for each in chosen if each.clock and each.clock.pod)
-            return _sparing_protected(replace(chosen[0], pods=late), pods, now)
+            gangs = tuple(dict.fromkeys(gang for each in chosen for gang in each.gangs))
+            return _sparing_protected(replace(chosen[0], pods=late, gangs=gangs), pods, now)
     if clocks:
         return rulings[0] if rulings else rule(survey, ledger, clocks[0])
     marks = (initialized_at(survey, pod, workload) for pod in pods)
@@ -141,7 +147,9 @@ def _retry(survey: Survey, clock: Clock, late: str) -> Ruling:
     if workload.can_be_switched_off and (gang or not deletable):
         how = "requeues it through Kueue" if workload.queued else "suspends and resumes it"
         return Ruling("retry", "requeue", f"{attempt} {how}", clock)
-    return Ruling("retry", "delete", f"{attempt} recreates {gang or 'the pod'}", clock, gang=gang)
+    return Ruling(
+        "retry", "delete", f"{attempt} recreates {gang or 'the pod'}", clock, gangs=(gang,) if gang else ()
+    )
 
 
 def _would_fail_its_job(workload: Workload) -> bool:
@@ -162,11 +170,11 @@ def _stop(survey: Survey, clock: Clock, reason: str) -> Ruling:
 
 
 def _sparing_protected(ruling: Ruling, pods: Collection[Pod], now: datetime) -> Ruling:
-    if ruling.action in ("switch-off", "requeue") or ruling.gang:
-        for pod in ruling.gang.members if ruling.gang else pods:
-            blocker = pod_protection(pod) if has_been_ready(pod) and not pod.finished else None
-            if blocker and blocker.until and now < blocker.until:
-                return Ruling("wait", "none", f"{ruling.reason}, but {blocker.reason}", ruling.clock)
+    whole = ruling.action in ("switch-off", "requeue")
+    for pod in pods if whole else (member for gang in ruling.gangs for member in gang.members):
+        blocker = pod_protection(pod) if has_been_ready(pod) and not pod.finished else None
+        if blocker and blocker.until and now < blocker.until:
+            return Ruling("wait", "none", f"{ruling.reason}, but {blocker.reason}", ruling.clock)
     return ruling
 
 

@@ -11,6 +11,7 @@ from models.cluster.owners import Job, JobSet, PodOwner, RayJob
 from models.cluster.pod import Pod
 from models.snapshot import Index, Snapshot, itself
 from scheduler.gangs import kueue
+from scheduler.wording import some
 
 _JOB_UID = "kueue.x-k8s.io/job-uid"
 _DEEPEST = 4
@@ -71,7 +72,7 @@ class Workload:
         return f"{self.kind} {self.namespace}/{self.name}"
 
     @property
-    def record(self) -> KubeObject | None:
+    def record(self) -> KueueWorkload | PodOwner | None:
         """Where what must outlive a pod is noted."""
         return self.owners[-1] if self.owners else self.queued
 
@@ -123,9 +124,11 @@ def workload_of(snapshot: Snapshot, item: Pod | KueueWorkload | PodOwner) -> Wor
 
 
 def find_workload(snapshot: Snapshot, namespace: str, uid: str) -> Workload | None:
-    for index in (_QUEUED_BY_UID, *_SUSPENDABLE_BY_UID):
-        for item in snapshot.find(index, (namespace, uid)).values():  # type: ignore[arg-type]
-            return workload_of(snapshot, item)
+    for queued in snapshot.find(_QUEUED_BY_UID, (namespace, uid)).values():
+        return workload_of(snapshot, queued)
+    for index in _SUSPENDABLE_BY_UID:
+        for owner in snapshot.find(index, (namespace, uid)).values():
+            return workload_of(snapshot, owner)
     item = next(pods_below(snapshot, namespace, uid), None) or _unfinished(snapshot, namespace, uid)
     return workload_of(snapshot, item) if item else None
 
@@ -136,6 +139,14 @@ def pods_of(snapshot: Snapshot, workload: Workload) -> list[Pod]:
     if workload.queued:
         pods |= {pod.key: pod for pod in _own_pods(snapshot, workload.queued)}
     return [pods[key] for key in sorted(pods)]
+
+
+def still_held(snapshot: Snapshot, workload: Workload) -> str | None:
+    """What a workload that was switched off has yet to give up."""
+    if workload.queued and workload.queued.has("QuotaReserved") and not workload.queued.has("Finished"):
+        return "its Kueue quota"
+    nodes = {pod.node_name for pod in pods_of(snapshot, workload) if pod.node_name and not pod.finished}
+    return f"pods on {some(nodes)}" if nodes else None
 
 
 def has_no_pods(snapshot: Snapshot, workload: Workload) -> bool:

@@ -1,0 +1,1 @@
+"""What is done about workloads whose pods do not start."""

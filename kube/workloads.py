@@ -1,0 +1,84 @@
+"""Reads and changes users' workloads, always on condition that they are as they were judged."""
+
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from kube import paths
+from kube.api import Json, KubeError
+from kube.cluster import Cluster
+from models.cluster.base import KubeObject
+from models.cluster.event import PodEvent
+from models.cluster.groups import KueueWorkload, PyTorchJob
+from models.cluster.pod import Pod
+
+Object = TypeVar("Object", bound=KubeObject)
+Notes = Mapping[str, str | None]
+"""Annotations. None removes one."""
+
+
+async def confirm(cluster: Cluster, items: Iterable[KubeObject]) -> bool:
+    """Reads each from the API server into the cache. False if one is gone or replaced."""
+    for item in items:
+        raw = await cluster.api.get(_path(cluster, item))
+        if raw is None or raw["metadata"]["uid"] != item.uid:
+            return False
+        cluster.cache.refresh(type(item).model_validate(raw))
+    return True
+
+
+async def fetch_events(cluster: Cluster, pod: Pod) -> list[PodEvent]:
+    path = cluster.cache.path_of(PodEvent, pod.namespace)
+    pages = cluster.api.pages(path, fieldSelector=f"involvedObject.uid={pod.uid}")
+    return [PodEvent.model_validate(raw) async for page in pages for raw in page["items"] or ()]
+
+
+async def change(cluster: Cluster, item: Object, annotations: Notes, *, on: bool | None = None) -> Object:
+    """`on` also flips its switch. A conflict is raised, so that the decision is repeated."""
+    patch: Json = {"metadata": {"resourceVersion": item.resource_version, "annotations": annotations}}
+    if on is not None:
+        patch["spec"] = switch_spec(item, on)
+    changed = type(item).model_validate(await cluster.api.patch(_path(cluster, item), patch))
+    cluster.cache.refresh(changed)
+    return changed
+
+
+async def forget(cluster: Cluster, item: KubeObject, keys: Iterable[str]) -> None:
+    """Removes annotations of ours, whatever else has changed."""
+    await cluster.api.patch(
+        _path(cluster, item), {"metadata": {"uid": item.uid, "annotations": dict.fromkeys(keys)}}
+    )
+
+
+def switch_spec(item: KubeObject, on: bool) -> Json:
+    if isinstance(item, KueueWorkload):
+        return {"active": on}
+    return {"runPolicy": {"suspend": not on}} if isinstance(item, PyTorchJob) else {"suspend": not on}
+
+
+async def delete_pod(cluster: Cluster, pod: Pod) -> None:
+    """Not if it has changed since it was judged: it may have started."""
+    conditions = {"uid": pod.uid, "resourceVersion": pod.resource_version}
+    try:
+        await cluster.api.delete(paths.pod(pod.namespace, pod.name), {"preconditions": conditions})
+    except KubeError as error:
+        if error.status != 409:
+            raise
+
+
+async def evict_pod(cluster: Cluster, pod: Pod) -> None:
+    """One that a PodDisruptionBudget protects stays."""
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name, "namespace": pod.namespace},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}},
+    }
+    try:
+        await cluster.api.create(f"{paths.pod(pod.namespace, pod.name)}/eviction", eviction)
+    except KubeError as error:
+        if error.status not in (404, 409, 429):
+            raise
+
+
+def _path(cluster: Cluster, item: KubeObject) -> str:
+    return cluster.cache.path_of(type(item), item.namespace, item.name)
