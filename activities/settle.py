@@ -42,6 +42,8 @@ def settle(cluster: Cluster, node: Node, request: Release, lingering: str | None
     if quarantine:
         outcome = Outcome.QUARANTINED
         reason = f"pod {lingering} would not stop" if lingering else reason or "rebooted after its validation"
+        if incident and unrepaired and request.ticket.claim.purpose == "repair":
+            reason = f"{incident.summary}: {reason}"
 
     marks = CLAIM_MARKS | _history(node, request, outcome, reason)
     marks |= {_KEPT_IN[source]: None for source in _VOUCHED_FOR.get(outcome, ())}

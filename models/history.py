@@ -1,11 +1,10 @@
 """What gpurefit remembers on a node: its last few times out of service."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from enum import StrEnum
 from functools import lru_cache
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import AwareDatetime, TypeAdapter, ValidationError
 
 from models.ledger import Purpose
 from models.values import Record
@@ -60,8 +59,8 @@ class Visit(Record):
     purpose: Purpose
     outcome: Outcome
     reason: str = ""
-    since: datetime
-    at: datetime
+    since: AwareDatetime
+    at: AwareDatetime
     upgrade: str | None = None
     attempt: str | None = None
     target: str | None = None
@@ -75,7 +74,7 @@ class Visit(Record):
     changed: bool = False
     """Whether it was handed over with a change that had not been validated."""
     faults: list[str] = []
-    faulted_at: datetime | None = None
+    faulted_at: AwareDatetime | None = None
     evidence: str | None = None
     """The name of a ConfigMap, which expires."""
 

@@ -1,9 +1,8 @@
 """What is wrong with a node, as it is kept on the node."""
 
-from datetime import datetime
 from typing import Literal, get_args
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import AwareDatetime, TypeAdapter, ValidationError
 
 from models.values import Record
 
@@ -26,7 +25,7 @@ class Finding(Record):
     via: str = ""
     """The condition or alert that carries it, if that has another name."""
     detail: str = ""
-    since: datetime | None = None
+    since: AwareDatetime | None = None
 
     def __str__(self) -> str:
         return f"{self.name} ({self.detail})" if self.detail else self.name
@@ -37,7 +36,7 @@ class Incident(Record):
 
     id: str
     boot_id: str
-    since: datetime
+    since: AwareDatetime
     faults: list[Finding] = []
     request: str | None = None
     """A person's reason, if a person asked for the repair."""
@@ -62,8 +61,8 @@ class Alert(Record):
     name: str
     xid: int | None = None
     summary: str = ""
-    started: datetime
-    expires: datetime
+    started: AwareDatetime
+    expires: AwareDatetime
     boot_id: str
 
 

@@ -83,6 +83,9 @@ def _is_an_echo(
     """An alert outlasts its cause for a while. One that still fires after that is a fault of this boot."""
     if repeat and node.token:
         return True
+    incident = node.incident
+    if node.token and incident and incident.boot_id != node.boot_id and alert.started < incident.since:
+        return True
     mended = (Outcome.REPAIRED, Outcome.REBOOTED, Outcome.RELEASED)
     return any(
         visit.outcome in mended and alert.started < visit.at and now - visit.at < settings.boot_grace

@@ -17,7 +17,8 @@ _NVSENTINEL = re.compile(r"Gpu\w+Watch|SysLogs\w+")
 # A name that can only mean trouble with a GPU, though no rule knows it.
 _GPU_TROUBLE = re.compile(
     r"(?i)(?!.*(?:ready|ok|(?<!un)healthy)$)"
-    r"(?:amdgpu|(?=.*(?:gpu|xid|nvlink|nvidia)).*(?:err|fault|fail|unhealthy|problem|lost|missing|fallen))"
+    r"(?:amdgpu|(?=.*(?:gpu|xid|nvlink|nvidia))"
+    r".*(?:err|(?<!de)fault|fail|unhealthy|problem|lost|missing|fallen))"
 )
 _ADVICE: dict[str, Action] = {
     "NONE": "none",

@@ -15,10 +15,13 @@ from kube.events import leave_event
 from kube.lookups import kured_is_acting
 from kube.nodes import NodeChange
 from models import keys
+from models.cluster.base import ConfigMap
 from models.cluster.node import Node
+from models.history import State
 from models.incident import Finding, Incident
 from models.ledger import Breaker, Ledger
 from models.policy import Policy
+from models.stored import our_configmap
 from scheduler.faults import explain
 from scheduler.gpus import gpu_count
 from scheduler.health import counts_from, expected_gpus, gpu_layout, node_faults, repairs_enforced
@@ -39,7 +42,9 @@ _ASK_KURED_AGAIN = timedelta(seconds=10)
 class _Seen:
     """What no single look at a node shows. Losing it only delays a cordon, or falls back on capacity."""
 
-    identity: object
+    uid: str
+    layout: object = None
+    replacing: bool = False
     gpus: int = 0
     first_seen: dict[tuple[str, str], datetime] = field(default_factory=dict)
     """By boot ID and fault."""
@@ -57,10 +62,12 @@ class FaultWatcher:
         self._look_again: dict[str, datetime] = {}
         self._writing: set[str] = set()
         self._policy: Policy | None = None
-        self._ledger: Ledger | None = None
+        self._ledger, self._ledger_source = cluster.ledger.cached, self._stored_ledger()
+        self._new_incident = False
+        self._writes = asyncio.TaskGroup()
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as self._writes:
+        async with self._writes:
             while True:
                 if not self._cluster.cache.fresh:
                     await asyncio.sleep(0.2)
@@ -69,15 +76,20 @@ class FaultWatcher:
                 await self._act(due)
                 await self._changed.wait(*self._look_again.values())
 
+    def _stored_ledger(self) -> ConfigMap | None:
+        return our_configmap(self._cluster.snapshot, keys.LEDGER_CONFIGMAP)
+
     def _to_look_at(self) -> set[str]:
         cluster, moment = self._cluster, now()
         names = self._changed.take() | {name for name, at in self._look_again.items() if at <= moment}
         if cluster.policy is not self._policy:
             names |= cluster.snapshot.nodes.keys()
-        if cluster.ledger.cached != self._ledger:
+        # Until a ledger is stored, each read of it looks at every node.
+        if (source := self._stored_ledger()) is not self._ledger_source:
+            self._ledger, self._ledger_source = cluster.ledger.cached, source
             # A claim may have ended, or the breaker closed.
             names |= self._faulty.keys()
-        self._policy, self._ledger = cluster.policy, cluster.ledger.cached
+        self._policy = cluster.policy
         for name in names:
             self._look_again.pop(name, None)
         return names - self._writing
@@ -87,17 +99,25 @@ class FaultWatcher:
         snapshot, policy, moment = self._cluster.snapshot, self._cluster.policy, now()
         node = snapshot.nodes.get(name)
         self._starter.consider(name, node)
+        seen = self._fleet.get(name)
+        if seen and (node is None or node.uid != seen.uid):
+            del self._fleet[name]
+            # A node that we replaced still counts, or a bad detector could eat the fleet.
+            if not seen.replacing:
+                self._faulted_at.pop(name, None)
         if node is None or not in_fleet(snapshot, policy, name):
             self._fleet.pop(name, None)
             self._note(name, [])
             return []
-        if faulted := last_faulted(node):
-            self._faulted_at[name] = max(faulted, self._faulted_at.get(name, faulted))
+        faulted = last_faulted(node)
+        if faulted and faulted > self._faulted_at.get(name, counted_since(policy, self._ledger, moment)):
+            self._faulted_at[name], self._new_incident = faulted, True
 
-        identity = node.uid, gpu_layout(node), node.annotations.get(keys.EXPECTED_GPUS)
+        layout = gpu_layout(node), node.annotations.get(keys.EXPECTED_GPUS)
         seen = self._fleet.get(name)
-        if seen is None or seen.identity != identity:
-            seen = self._fleet[name] = _Seen(identity)
+        if seen is None or seen.layout != layout:
+            seen = self._fleet[name] = _Seen(node.uid, layout)
+        seen.replacing = node.state == State.REPLACING
         seen.gpus = max(seen.gpus, gpu_count(snapshot, policy, node))
         faults = node_faults(snapshot, policy, node, moment, seen.gpus)
         marks = [(node.boot_id, fault.name) for fault in faults]
@@ -118,7 +138,7 @@ class FaultWatcher:
         if not node.state and (later := [at for at in times if at > moment]):
             self._look_again[name] = min(later)
         due = [fault for fault, at in zip(faults, times, strict=True) if at <= moment]
-        ledger = self._cluster.ledger.cached
+        ledger = self._ledger
         self._report(node, seen, due, ledger)
         return due if due and not reason_to_leave(ledger, node, due, kured_acting=False) else []
 
@@ -139,12 +159,13 @@ class FaultWatcher:
 
     async def _act(self, due: dict[str, list[Finding]]) -> None:
         cluster, moment = self._cluster, now()
-        policy, ledger = cluster.policy, cluster.ledger.cached
+        policy, ledger = cluster.policy, self._ledger
         self._metrics.show(
             (faults[0].action for faults in self._faulty.values()), enforcing=repairs_enforced(policy)
         )
-        if repairs_halted(policy, ledger):
+        if repairs_halted(policy, ledger) or not (due or self._new_incident):
             return
+        self._new_incident = False
         since = counted_since(policy, ledger, moment)
         self._faulted_at = {name: at for name, at in self._faulted_at.items() if at > since}
         if reason := storm(policy, len(self._fleet), self._faulted_at.keys() | self._writing | due.keys()):
@@ -161,8 +182,10 @@ class FaultWatcher:
 
         try:
             await self._cluster.ledger.change(decide)
+            log.error("the breaker is open: %s", reason)
         except KubeError as error:
             log.warning("could not open the breaker, and will try again: %s", error)
+            self._new_incident = True
             self._look_again |= dict.fromkeys([*due, *self._faulted_at], now() + _AFTER_AN_ERROR)
 
     def _write(self, node: Node, faults: list[Finding]) -> None:
@@ -189,7 +212,7 @@ class FaultWatcher:
         self._changed.event.set()
 
     async def _cordon(self, found: Node, faults: list[Finding]) -> None:
-        cluster, seen = self._cluster, self._fleet.get(found.name) or _Seen(None)
+        cluster, seen = self._cluster, self._fleet.get(found.name) or _Seen(found.uid)
         names, incident_id = {fault.name for fault in faults}, uuid4().hex[:12]
         due_at = min(
             counts_from(cluster.policy, found, each, seen.first_seen.get((found.boot_id, each.name), now()))

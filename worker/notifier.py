@@ -36,10 +36,13 @@ async def notify(cluster: Cluster, temporal: Client) -> None:
                 of_nodes[name] = occasion
             else:
                 of_nodes.pop(name, None)
+        if cluster.policy.mode != "enforce":
+            await changed.wait()
+            continue
         occasions = [*ledger_occasions(cluster.ledger.cached, now()), *of_nodes.values()]
         told &= {occasion.identity for occasion in occasions}
         retry_at = None
-        for occasion in occasions if cluster.policy.mode == "enforce" else ():
+        for occasion in occasions:
             if occasion.identity not in told and now() - occasion.notice.at < _NEWS_FOR:
                 try:
                     await _tell(cluster, temporal, occasion)

@@ -44,8 +44,8 @@ class NodeRemediation(NodeWorkflow):
     @workflow.signal
     async def approve(self) -> None:
         """Let the repair start, or go on after physical work."""
-        if self.progress.step == "waiting":
-            await call(IncidentActivities.approve_repair, self.progress.node)
+        # From the ID, because a signal can be handled before the input has been read.
+        await call(IncidentActivities.approve_repair, workflow.info().workflow_id.partition("/")[2])
 
     async def await_turn(self, spec: RemediationSpec) -> Ticket | None:
         self.progress = NodeStatus(node=spec.node, step="waiting")

@@ -57,6 +57,16 @@ def test_1_beyond_the_upgrades_own_limit(lab, engine):
     assert_objects(lab, 1, "its maxUnavailable is 1")
 
 
+def test_1_an_automatic_claim_while_the_breaker_is_open(lab, engine):
+    claim = {"uid": lab.node(NODE)["metadata"]["uid"], "token": "t", "purpose": "repair"}
+    ledger = json.dumps({"claims": {NODE: claim}, "breaker": {"reason": "a storm"}})
+    metadata = {"name": names.LEDGER, "namespace": names.ENGINE_NAMESPACE}
+    engine.api.apply(
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"ledger.json": ledger}}
+    )
+    assert_objects(lab, 1, "while the breaker was open")
+
+
 def test_1_a_claim_while_stopped(lab, engine):
     engine.claim(NODE, stop="a person said so")
     assert_objects(lab, 1, "stopped")
