@@ -6,6 +6,7 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
@@ -46,6 +47,11 @@ class _Handled:
     what: object
     until: datetime
     pause: timedelta
+
+
+@lru_cache(maxsize=4096)
+def _warn_once(problem: str) -> None:
+    log.warning("%s", problem)
 
 
 class PodWatcher:
@@ -90,6 +96,8 @@ class PodWatcher:
         while agenda.has_news:
             agenda.catch_up(Survey(cluster.snapshot, policy, now()), _BATCH)
             await asyncio.sleep(0)
+        while agenda.problems:
+            _warn_once(agenda.problems.pop())
 
         survey = Survey(cluster.snapshot, policy, now())
         late: defaultdict[str, list[Timed]] = defaultdict(list)

@@ -52,9 +52,7 @@ def run_demo(nodes: int) -> None:
         _follow(lab, told, lambda: "patient" in _running(lab))
         same = lab.api.get(path_of(_QUEUED))["metadata"]["uid"] == uid
         say("")
-        say(
-            f"Queued pod:     waited {waited:.0f} s, {'kept' if same else 'LOST'} its UID, was admitted, and runs"
-        )
+        say(f"Queued pod:     waited {waited:.0f} s, {'kept' if same else 'LOST'} its UID, and runs")
         say("Bad image:      its Workload is deactivated, and its quota is free")
         say(f"Bad node:       {_BAD_NODE} failed a probe and was repaired; both jobs run on it")
 

@@ -28,6 +28,8 @@ class Agenda:
         self._due: dict[Entry, datetime] = {}
         self._heap: list[tuple[datetime, int, Entry]] = []
         self._entered = 0
+        self.problems: set[str] = set()
+        """Annotations that were ignored, for the caller to report and clear."""
 
     @property
     def has_news(self) -> bool:
@@ -65,7 +67,7 @@ class Agenda:
         for _ in range(min(most, len(self._stale))):
             entry, _ = self._stale.popitem()
             item = self._snapshot.get(*entry)
-            self._enter(entry, _due(survey, item) if isinstance(item, Timed) else None)
+            self._enter(entry, self._reckon(survey, item) if isinstance(item, Timed) else None)
 
     def take_due(self, now: datetime) -> list[Timed]:
         taken = []
@@ -78,7 +80,7 @@ class Agenda:
 
     def put_off(self, survey: Survey, item: Timed, until: datetime) -> None:
         """For one that was taken, and may still be late then."""
-        due = _due(survey, item) if self._snapshot.get(type(item), item.key) is item else None
+        due = self._reckon(survey, item) if self._snapshot.get(type(item), item.key) is item else None
         if due:
             self._enter((type(item), item.key), max(due, until))
 
@@ -100,16 +102,18 @@ class Agenda:
             self._heap = [each for each in self._heap if self._due.get(each[2]) == each[0]]
             heapq.heapify(self._heap)
 
-
-def _due(survey: Survey, item: Timed) -> datetime | None:
-    if not isinstance(item, Pod) and is_requeuing(item):
-        return survey.now
-    if isinstance(item, PodOwner):
-        return None
-    if isinstance(item, Pod) and has_been_ready(item):
-        return initialized_at(survey, item, workload_of(survey.snapshot, item))
-    clock = clock_of(survey.snapshot, survey.policy, item, survey.now)
-    return clock.due if clock else None
+    def _reckon(self, survey: Survey, item: Timed) -> datetime | None:
+        if not isinstance(item, Pod) and is_requeuing(item):
+            return survey.now
+        if isinstance(item, PodOwner):
+            return None
+        if isinstance(item, Pod) and has_been_ready(item):
+            return initialized_at(survey, item, workload_of(survey.snapshot, item))
+        clock = clock_of(survey.snapshot, survey.policy, item, survey.now)
+        if clock is None:
+            return None
+        self.problems.update(f"{clock.workload}: {problem}" for problem in clock.problems)
+        return clock.due
 
 
 def _alike(old: KubeObject, new: KubeObject) -> bool:

@@ -13,13 +13,14 @@ _EVENTS: Index[PodEvent, PodEvent] = Index(
     PodEvent, lambda each: f"{each.namespace}/{each.pod_name}" if each.telling else None, itself
 )
 _BAD_NAME = ("InvalidImageName", "ErrImageNeverPull")
-_PULL_FAILED = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable", "ImageInspectError")
+_NODE_CANNOT_PULL = ("RegistryUnavailable", "ImageInspectError")
+_PULL_FAILED = ("ErrImagePull", "ImagePullBackOff", *_NODE_CANNOT_PULL)
 _CANNOT_CREATE = ("CreateContainerError", "RunContainerError", "PreCreateHookError", "PreStartHookError")
 _NO_SUCH_IMAGE = re.compile(
-    r"not ?found|manifest unknown|does not exist|unauthorized|denied|forbidden|no match for platform"
-    r"|authentication required|no basic auth|invalid reference",
-    re.IGNORECASE,
+    r"not ?found|manifest unknown|does not exist|no match for platform|invalid reference", re.IGNORECASE
 )
+# One workload's wrong credentials, or everybody's expired ones.
+_NO_ACCESS = re.compile(r"unauthorized|denied|forbidden|authentication required|no basic auth", re.IGNORECASE)
 _REGISTRY_TROUBLE = re.compile(
     r"time(d )?out|deadline exceeded|connection re|unreachable|unavailable|no route|no such host|dial tcp"
     r"|\bEOF\b|too ?many ?requests|bad gateway|internal server|no space left|tls|x509"
@@ -27,6 +28,7 @@ _REGISTRY_TROUBLE = re.compile(
     re.IGNORECASE,
 )
 _MISSING_OBJECT = re.compile(r'(secret|configmap)s? "[^"]*" not found|references non-existent', re.IGNORECASE)
+_KUBELET_TROUBLE = re.compile(r"failed to sync|timed out|deadline exceeded|connection refused")
 _BAD_COMMAND = re.compile(r"executable file not found|exec: |no command specified")
 _NEVER_RAN = ContainerRun()
 
@@ -84,17 +86,21 @@ def _refused(
         for text in (message, *(each.message for each in failures)):
             # The image's own name, in quotes, may hold any of these words.
             cause = re.sub(r'"[^"]*"', "", text)
-            trouble = _REGISTRY_TROUBLE.search(cause) or reason in _PULL_FAILED[2:]
-            if trouble or _NO_SUCH_IMAGE.search(cause):
-                return Stall(
-                    "image-pull", f"{reason}: {brief(text)}", since, "place" if trouble else "workload"
-                )
+            told = f"{reason}: {brief(text)}"
+            if _REGISTRY_TROUBLE.search(cause) or reason in _NODE_CANNOT_PULL:
+                return Stall("image-pull", told, since)
+            if _NO_SUCH_IMAGE.search(cause):
+                return Stall("image-pull", told, since, "workload")
+            if _NO_ACCESS.search(cause):
+                return Stall("image-pull", told, since, "probably-workload")
         return Stall("image-pull", detail, since, "probably-workload")
-    if reason == "CreateContainerConfigError" or reason in _CANNOT_CREATE:
-        own = not _REGISTRY_TROUBLE.search(re.sub(r'"[^"]*"|secret \S+', "", message))
-        own = bool(_BAD_COMMAND.search(message)) if reason in _CANNOT_CREATE else own
-        return Stall("sandbox", detail, latest(since, *_pulled(events)), "workload" if own else "place")
-    return None
+    if reason == "CreateContainerConfigError":
+        own = not _KUBELET_TROUBLE.search(message)
+    elif reason in _CANNOT_CREATE:
+        own = bool(_BAD_COMMAND.search(message))
+    else:
+        return None
+    return Stall("sandbox", detail, latest(since, *_pulled(events)), "workload" if own else "place")
 
 
 def _initializing(
@@ -128,16 +134,13 @@ def _creating(
         return Stall("sandbox", "has its image, but its container is not created", pulled)
     if pod.has("PodReadyToStartContainers"):
         return Stall("image-pull", "has its sandbox, so is taken to be pulling its image", sandboxed)
-    for event in _newest_first(events):
-        if event.reason in FAILURES:
-            own = any(_MISSING_OBJECT.search(each.message) for each in events if each.reason == "FailedMount")
-            if not own or _MISSING_OBJECT.search(event.message):
-                return Stall(
-                    "sandbox",
-                    f"{event.reason}: {brief(event.message)}",
-                    began,
-                    "workload" if own else "place",
-                )
+    failures = [each for each in _newest_first(events) if each.reason in FAILURES]
+    own = [each for each in failures if each.reason == "FailedMount" and _MISSING_OBJECT.search(each.message)]
+    if failures:
+        event = (own or failures)[0]
+        return Stall(
+            "sandbox", f"{event.reason}: {brief(event.message)}", began, "workload" if own else "place"
+        )
     return Stall("sandbox", "waits for its sandbox, volumes and devices", began)
 
 

@@ -13,7 +13,7 @@ class Stall(NamedTuple):
     since: datetime | None = None
     """When the phase began. Without it, the phase has no clock."""
     blame: Literal["workload", "probably-workload", "place"] = "place"
-    """`place` means that it may pass elsewhere, or later."""
+    """`place` means that it may pass elsewhere, or later. Only `workload` is no sign of an outage."""
 
 
 def true_since(item: WithConditions, condition_type: str) -> datetime | None:

@@ -182,7 +182,7 @@ def _is_of_pods(queued: KueueWorkload, pod: Pod) -> bool:
     return (
         group in pod.labels
         or group in pod.annotations
-        or (pod.controller is not None and _served_uid(queued)[1] == pod.uid)
+        or (pod.controller is not None and any(owner.kind == "Pod" for owner in queued.owners))
     )
 
 

@@ -7,14 +7,13 @@ import pytest
 from lab import crds, stuck_pods
 from lab.api import path_of
 from lab.kueue import GROUP, GROUP_SIZE, JOB_UID, Kueue
-from lab.objects import annotations, condition, is_ready, is_terminating
+from lab.objects import annotations, condition, is_ready
 from lab.simulator.stalls import STALL
 from tests.harness import workloads
 
 N0, N1, N2 = "gpu-0000", "gpu-0001", "gpu-0002"
 WORK, OTHER = "work", "other"
 PHASES = ("placement", "sandbox", "imagePull", "initContainers", "crashing")
-# A stall from its annotation shows in the pod's first status, so a short limit catches no sound pod by chance.
 SHORT = "3s"
 pytestmark = pytest.mark.lab(nodes=2)
 
@@ -78,7 +77,9 @@ def test_a_pod_queued_far_beyond_every_limit_keeps_its_place_and_runs(lab, sre):
         rest = [lab.create(stuck_pods.pod(f"later-{n}", WORK, queue="q")) for n in range(20)]
         unscheduled = lab.create(stuck_pods.job("nowhere", WORK, node="no-such-node"))
         # Once a younger pod has been given up on, these have outlived the limits too.
-        witness = lab.create(stuck_pods.job("witness", WORK, stall="bad-image"))
+        witness = stuck_pods.job("witness", WORK, stall="bad-image")
+        witness["metadata"]["annotations"] = {"gpurefit/init-limits": "sandbox=1h,imagePull=5s"}
+        witness = lab.create(witness)
         lab.wait_for(lambda: current(lab, witness)["spec"]["suspend"], "the witness to be stopped")
 
         assert {each["objectRef"]["resource"] for each in sre.writes()} <= {"jobs", "events", "configmaps"}
@@ -101,7 +102,9 @@ def test_kueue_installed_after_us_requeues_gangs_and_frees_quota(lab, sre, versi
     try:
         with Kueue(lab.api, gpus=16, version=version) as kueue:
             kueue.quota["full"] = 0
-            gang = lab.create(stuck_pods.job("gang", WORK, pods=2, queue="q", stall="sandbox", node=N0))
+            gang = stuck_pods.job("gang", WORK, pods=2, queue="q", stall="sandbox", node=N0)
+            gang["metadata"]["annotations"] = {"gpurefit/init-limits": "placement=1h"}
+            gang = lab.create(gang)
             unplaced = lab.create(stuck_pods.job("unplaced", WORK, queue="q", node="no-such-node"))
             overdue = stuck_pods.job("overdue", WORK, queue="full")
             overdue["metadata"]["annotations"] = {"gpurefit/init-timeout": SHORT}
@@ -109,13 +112,15 @@ def test_kueue_installed_after_us_requeues_gangs_and_frees_quota(lab, sre, versi
             group = [stuck_pods.pod(f"group-{n}", WORK, queue="q", stall="bad-image") for n in range(2)]
             for member in group:
                 member["metadata"]["annotations"] |= {GROUP: "group", GROUP_SIZE: "2"}
-            member, _ = map(lab.create, group)
+                lab.create(member)
             ray = admitted_ray_job_without_pods(lab, version)
 
-            for item in (gang, unplaced, overdue, member, ray):
+            for item in (gang, unplaced, overdue, ray):
                 lab.wait_for(lambda: is_stopped(kueue, item), f"{item['metadata']['name']} to stop", 120)  # noqa: B023
             assert "requeues it through Kueue" in told(lab, gang)["InitRetried"]
-            assert "retries are used up" in told(lab, unplaced)["InitStopped"]
+            assert "retries are used up" in told(lab, gang)["InitStopped"]
+            assert "has no node" in told(lab, unplaced)["InitRetried"]
+            lab.wait_for(lambda: not any(lab.api.find(path_of(each)) for each in group), "the group to go")
             assert "raise the annotation gpurefit/init-timeout" in told(lab, overdue)["InitStopped"]
             assert "has no pods" in told(lab, ray)["InitStopped"]
             assert lab.wait_for(lambda: sre.query(workflow_id(ray))["released"], "the quota to be confirmed")
@@ -242,8 +247,5 @@ def test_a_new_worker_finishes_a_requeue_keeps_the_clocks_and_removes_a_lost_pro
     lab.wait_for(lambda: "gpurefit/initialized" in annotations(current(lab, veteran)), "the mark")
     lab.cordon(N1)
     lab.api.delete(path_of(lab.pods(selector="app=veteran")[0] | {"apiVersion": "v1", "kind": "Pod"}))
-    waiting = lambda: [
-        p for p in lab.pods(selector="app=veteran") if not is_terminating(p) and not is_ready(p)
-    ]  # noqa: E731
-    lab.wait_for(waiting, "its successor")
+    lab.wait_for(lambda: "veteran" in verdicts(sre), "its successor")
     assert verdicts(sre)["veteran"] == ("unscheduled", "wait")
