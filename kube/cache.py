@@ -14,9 +14,12 @@ from pydantic import ValidationError
 from kube import paths
 from kube.api import WATCH_SECONDS, Api, Json, KubeError
 from models.cluster.base import ConfigMap, KubeObject, WithConditions
+from models.cluster.event import PodEvent
 from models.cluster.kinds import KINDS
 from models.cluster.node import Node
+from models.cluster.pod import Pod
 from models.snapshot import Snapshot
+from scheduler.pod_init.on_node import events_of
 
 log = logging.getLogger(__name__)
 
@@ -86,10 +89,11 @@ class Cache:
         self._vital = [source for source in self._sources if source.model not in _BACKGROUND]
 
     async def load(self) -> None:
-        outcomes = await asyncio.gather(*map(self._list, self._sources), return_exceptions=True)
-        for outcome in outcomes:
-            if outcome is not None:
-                raise outcome
+        # Pods before Events, so that those of pods which have started are never held.
+        for sources in (self._vital, [each for each in self._sources if each.model in _BACKGROUND]):
+            for outcome in await asyncio.gather(*map(self._list, sources), return_exceptions=True):
+                if outcome is not None:
+                    raise outcome
 
     async def follow(self) -> None:
         """Keeps a loaded cache current, until cancelled."""
@@ -167,7 +171,7 @@ class Cache:
             try:
                 async for page in self._api.pages(paths.selecting(path, source.selector)):
                     items = (_parse(source.model, raw) for raw in page["items"] or ())
-                    listed |= {item.key: item for item in items if item}
+                    listed |= {item.key: item for item in items if item and self._wanted(item)}
             except KubeError as error:
                 if error.status not in (403, 404) or not source.optional:
                     raise
@@ -213,9 +217,20 @@ class Cache:
 
     def _put(self, item: KubeObject) -> None:
         known = self.snapshot.all(type(item)).get(item.key)
-        if not known or int(known.resource_version) < int(item.resource_version):
+        if self._wanted(item) and (not known or int(known.resource_version) < int(item.resource_version)):
             self.snapshot.put(item)
             self._announce(item)
+            if isinstance(item, Pod):
+                for event in events_of(self.snapshot, item):
+                    if not self._wanted(event):
+                        self._remove(event)
+
+    def _wanted(self, item: KubeObject) -> bool:
+        """A fleet that starts all its pods leaves more Events than it has pods."""
+        if not isinstance(item, PodEvent):
+            return True
+        pod = self.snapshot.get(Pod, f"{item.namespace}/{item.pod_name}")
+        return item.telling and not (pod and pod.uid == item.pod_uid and (pod.finished or pod.has("Ready")))
 
     def _remove(self, item: KubeObject) -> None:
         self.snapshot.remove(type(item), item.key)

@@ -121,3 +121,8 @@ class PodInitStatus(Record):
     """What became of each probe, by node."""
     released: bool | None = None
     """Whether the workload gave up its quota and its nodes."""
+
+    @property
+    def outcome(self) -> str:
+        """How the run ended, for logs and metrics."""
+        return "held" if self.step == "held" else self.action

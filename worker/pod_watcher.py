@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
 
+from pydantic import ValidationError
 from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
@@ -102,7 +103,7 @@ class PodWatcher:
         survey = Survey(cluster.snapshot, policy, now())
         late: defaultdict[str, list[Timed]] = defaultdict(list)
         for item in agenda.take_due(survey.now):
-            late[workload_of(cluster.snapshot, item).uid].append(item)
+            late[workload_of(cluster.snapshot, item).id].append(item)
         for items in late.values():
             until = await self._take_up(survey, workload_of(cluster.snapshot, items[0]))
             for item in items:
@@ -110,7 +111,7 @@ class PodWatcher:
             await asyncio.sleep(0)
         if late:
             forgotten = survey.now - _LONGEST_PAUSE
-            self._handled = {uid: each for uid, each in self._handled.items() if each.until > forgotten}
+            self._handled = {key: each for key, each in self._handled.items() if each.until > forgotten}
 
     async def _take_up(self, survey: Survey, workload: Workload) -> datetime:
         """Returns when to look at it again."""
@@ -119,7 +120,7 @@ class PodWatcher:
             return now() + _FIRST_PAUSE
         ruling = decide(survey, cluster.ledger.cached, workload)
         what = ruling.action, frozenset(pod.uid for pod in ruling.pods)
-        before = self._handled.get(workload.uid)
+        before = self._handled.get(workload.id)
         before = before if before and before.what == what else None
         if before and now() < before.until:
             return before.until
@@ -132,9 +133,9 @@ class PodWatcher:
             try:
                 started = await self._act(survey, workload, ruling)
                 pause = _REPORT_AGAIN if started and ruling.action == "report" else pause
-            except (KubeError, RPCError, Halted) as error:
+            except (KubeError, RPCError, Halted, ValidationError) as error:
                 log.warning("could not take up %s, and will try again: %s", workload, error)
-        self._handled[workload.uid] = _Handled(what, now() + pause, pause)
+        self._handled[workload.id] = _Handled(what, now() + pause, pause)
         return now() + pause
 
     async def _act(self, survey: Survey, workload: Workload, ruling: Ruling) -> bool:

@@ -81,7 +81,7 @@ class Survey:
     def _outage(self, stuck: Sequence[Clock]) -> Outage | None:
         by_workload: defaultdict[str, set[str]] = defaultdict(set)
         for each in stuck:
-            by_workload[each.workload.uid].add(each.pod.node_name if each.pod else "")
+            by_workload[each.workload.id].add(each.pod.node_name if each.pod else "")
         spreads = sorted(by_workload.values(), key=len)
         nodes, others = set[str]().union(*spreads), set[str]().union(*spreads[:-1])
         # One large gang that stalls is not an outage, even with one more pod somewhere.

@@ -31,9 +31,9 @@ def explain_pods(snapshot: Snapshot, policy: Policy, ledger: Ledger, now: dateti
         ruling = rule(survey, ledger, clock)
         if ruling.action in ("switch-off", "requeue") or ruling.gangs:
             # The workload's other pods may hold this back.
-            if clock.workload.uid not in decisions:
-                decisions[clock.workload.uid] = decide(survey, ledger, clock.workload)
-            whole = decisions[clock.workload.uid]
+            if clock.workload.id not in decisions:
+                decisions[clock.workload.id] = decide(survey, ledger, clock.workload)
+            whole = decisions[clock.workload.id]
             ruling = whole if whole.action == "none" else ruling
         fields = _fields(clock, ruling, now)
         if clock.pod:

@@ -72,6 +72,11 @@ class Workload:
         return f"{self.kind} {self.namespace}/{self.name}"
 
     @property
+    def id(self) -> str:
+        """With the namespace, as a pod may name any UID as its owner's."""
+        return f"{self.namespace}/{self.uid}"
+
+    @property
     def record(self) -> KueueWorkload | PodOwner | None:
         """Where what must outlive a pod is noted."""
         return self.owners[-1] if self.owners else self.queued
