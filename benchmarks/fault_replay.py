@@ -13,11 +13,11 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import yaml
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowHandle
 
 from kube.cluster import Cluster, connect
 from lab import cluster, names
@@ -44,7 +44,6 @@ CURABLE = {
     "Kubelet": ("FrequentKubeletRestart", ""),
 }
 OTHER = "HardwareFault"
-SHORTEST_TIMER = 1.0
 
 
 @dataclass
@@ -75,18 +74,18 @@ def read_trace(path: Path, nodes: int, days: float) -> list[Fault]:
     return faults
 
 
-def scaled_policy(speed: float) -> str:
-    """Windows shrink with the trace, to no less than a second. Deadlines follow the lab's machines."""
+def scaled_policy(speed: float, max_faulty: str = "20%") -> str:
+    """Windows shrink with the trace, to no less than a millisecond. Deadlines follow the lab's machines."""
     defaults, policy = RemediationPolicy(), yaml.safe_load(cluster.lab_policy())
 
     def scaled(window: timedelta) -> str:
-        return f"{max(window.total_seconds() / speed, SHORTEST_TIMER):.3f}s"
+        return f"{max(window.total_seconds() / speed, 0.001):.3f}s"
 
     policy["remediation"] |= {
         "attemptsWindow": scaled(defaults.attempts_window),
         "lemon": {"window": scaled(defaults.lemon.window)},
-        "breaker": {"window": scaled(defaults.breaker.window)},
-        "clearTimeout": scaled(defaults.clear_timeout),
+        "breaker": {"maxFaulty": max_faulty, "window": scaled(defaults.breaker.window)},
+        "clearTimeout": "1s",
         "maxParallel": 25,
     }
     policy["remediation"]["rules"][OTHER] = {"action": "manual"}
@@ -103,6 +102,7 @@ class Replay:
         self, lab: Lab, connected: Cluster, temporal: Client, faults: list[Fault], day: float
     ) -> None:
         self.lab, self.cluster, self.temporal, self.faults, self.day = lab, connected, temporal, faults, day
+        self.interventions: Counter[str] = Counter()
         self.began = time.monotonic()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -117,6 +117,27 @@ class Replay:
                 await self._until_day(fault.end)
                 await self._post(fault, False)
                 await self._release(fault.node)
+
+    async def attend(self, upgrade: WorkflowHandle) -> None:
+        """A person who lets a storm through once the breaker has stopped it, and resumes the upgrade."""
+        while True:
+            await asyncio.sleep(1)
+            ledger = self.cluster.ledger.cached
+            if ledger.breaker:
+                self.interventions["breaker resets"] += 1
+                await self._set_breaker("100%")
+                reset = {"breaker": None, "breaker_reset_at": datetime.now(UTC)}
+                await self.cluster.ledger.change(lambda ledger, reset=reset: ledger.model_copy(update=reset))
+                await self._set_breaker("20%")
+            if any(record.paused for record in ledger.upgrades.values()):
+                self.interventions["resumes"] += 1
+                await upgrade.signal("resume")
+
+    async def _set_breaker(self, max_faulty: str) -> None:
+        await asyncio.sleep(1)
+        await asyncio.to_thread(
+            cluster.write_policy, self.lab.api, scaled_policy(86400 / self.day, max_faulty)
+        )
 
     async def _until_day(self, day: float) -> None:
         await asyncio.sleep(self.began + day * self.day - time.monotonic())
@@ -165,14 +186,19 @@ async def replay(lab: Lab, faults: list[Fault], day: float, patience: float) -> 
         run = Replay(lab, connected, temporal, faults, day)
         lives = [asyncio.create_task(run.live(fault)) for fault in faults]
         ended = asyncio.create_task(upgrade.result())
+        person = asyncio.create_task(run.attend(upgrade))
         await asyncio.wait([*lives, ended], timeout=patience)
         status = await upgrade.query("status")
-        for task in (*lives, ended):
+        for task in (*lives, ended, person):
             if task.done() and (error := task.exception()):
                 print(f"error: {error.__cause__ or error}")
             task.cancel()
         counts = ", ".join(f"{count} {kind}" for kind, count in status["counts"].items() if count)
-        return f"{status['phase']} ({counts}) after {time.monotonic() - run.began:.0f} s"
+        helped = (
+            ", ".join(f"{count} {kind}" for kind, count in run.interventions.items())
+            or "no resets or resumes"
+        )
+        return f"{status['phase']} ({counts}) after {time.monotonic() - run.began:.0f} s, with {helped}"
 
 
 def main() -> None:

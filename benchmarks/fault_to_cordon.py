@@ -27,7 +27,8 @@ from lab.instance import Lab
 from lab.simulator.client import AsyncApi
 from lab.simulator.reports import fallen_off_the_bus
 
-PAUSE_SECONDS = 0.4
+PAUSE_SECONDS = 0.3
+SETTLE_SECONDS = 5
 
 
 def bare_loop(environment: dict[str, str], ready: Event) -> None:
@@ -36,17 +37,16 @@ def bare_loop(environment: dict[str, str], ready: Event) -> None:
     async def run() -> None:
         async with Api(Credentials(None), "bare") as api, asyncio.TaskGroup() as patches:
             version = (await api.get(NODES, limit="1"))["metadata"]["resourceVersion"]
+            done = set()
             ready.set()
             while True:
                 async with api.watch(NODES, version) as events:
                     async for event in events:
                         node, version = event["object"], event["object"]["metadata"]["resourceVersion"]
-                        if (
-                            event["type"] == "MODIFIED"
-                            and _faulty(node)
-                            and not node["spec"].get("unschedulable")
-                        ):
-                            path = f"{NODES}/{node['metadata']['name']}"
+                        name = node["metadata"].get("name")
+                        if event["type"] == "MODIFIED" and name not in done and _faulty(node):
+                            done.add(name)
+                            path = f"{NODES}/{name}"
                             patches.create_task(api.patch(path, {"spec": {"unschedulable": True}}))
 
     os.environ.clear()
@@ -110,6 +110,7 @@ def main() -> None:
         nodes = lab.api.items(NODES)
 
         def timed(first: int) -> list[float]:
+            time.sleep(SETTLE_SECONDS)
             split = first + options.faults
             return asyncio.run(measure(lab.directory, nodes[first:split], nodes[split : first + each]))
 
@@ -124,7 +125,6 @@ def main() -> None:
         finally:
             loop.kill()
         lab.start_worker()
-        time.sleep(2)
         results["gpurefit"] = timed(each)
 
     print(f"{options.nodes} nodes, {options.faults} single faults, a burst of {options.burst}")

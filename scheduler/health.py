@@ -68,7 +68,9 @@ def counts_from(policy: Policy, node: Node, fault: Finding, first_seen: datetime
 def grace_ends(policy: Policy, node: Node) -> datetime | None:
     """A node shows no boot time, but becomes Ready anew with each boot."""
     ready = node.condition("Ready")
-    started = max(filter(None, (node.created_at, ready and ready.last_transition_time)), default=None)
+    started = max(
+        filter(None, (node.created_at, ready.last_transition_time if ready else None)), default=None
+    )
     return started + policy.remediation.boot_grace if started else None
 
 

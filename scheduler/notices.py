@@ -40,7 +40,7 @@ def ledger_occasions(ledger: Ledger, now: datetime) -> Iterator[Occasion]:
             yield _occasion("upgrade-done", name, message, result.finished_at or now, record.attempt)
         elif record.paused:
             message = f"upgrade {name} is paused: {record.paused}"
-            yield _occasion("upgrade-paused", name, message, now, record.attempt, record.steered_at)
+            yield _occasion("upgrade-paused", name, message, now, record.attempt, str(record.steered_at))
 
 
 def _occasion(topic: Topic, subject: str, message: str, at: datetime, *identity: object) -> Occasion:

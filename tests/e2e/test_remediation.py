@@ -199,6 +199,7 @@ def test_a_fault_in_an_upgrade_is_handed_to_a_repair_without_an_uncordon(lab, sr
     states = lab.states(N0)
     assert None not in states[1 : states.index("validating")]
     assert (sre.drivers(), sre.cordoned()) == ([NEW] * 3, [])
+    lab.wait_for(lambda: "UpgradeDone" in [each["reason"] for each in lab.events(names.LEDGER)], "the Event")
 
 
 @pytest.mark.lab(nodes=2, worker=False)

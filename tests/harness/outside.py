@@ -59,7 +59,10 @@ def listener(answer: Callable[[str, dict], int]) -> Iterator[str]:
 class Bmcs:
     """One emulator with a system for each node. Switching a system switches the lab's machine."""
 
-    def __init__(self, lab: LabFixture, folder: Path, nodes: list[str]) -> None:
+    def __init__(
+        self, lab: LabFixture, folder: Path, nodes: list[str], *, dies_at_a_command: bool = False
+    ) -> None:
+        self._dies = dies_at_a_command
         self._lab, self._folder, self._port = lab, folder, free_port()
         self._ids = {node: str(uuid4()) for node in nodes}
         self.urls = {
@@ -102,16 +105,18 @@ class Bmcs:
             ]
             command += ["--interface", "127.0.0.1", "--port", str(self._port)]
             command += ["--ssl-certificate", folder / "ca.crt", "--ssl-key", folder / "key"]
-            with subprocess.Popen(command, stdout=log, stderr=log, env={}) as emulator:
+            with subprocess.Popen(command, stdout=log, stderr=log, env={}) as self._emulator:
                 try:
                     self._lab.wait_for(lambda: is_listening(self._port), "the BMC emulator")
                     yield
                 finally:
-                    emulator.kill()
+                    self._emulator.kill()
 
     def _switch(self, _: str, system: dict) -> int:
         lab, node = self._lab, system["name"]
-        if not system.get("pending_power"):
+        if self._dies:
+            self._emulator.kill()
+        elif not system.get("pending_power"):
             if system["power_state"] == "Off":
                 lab.inject(node, "power-off")
                 lab.wait_for(lambda: "power-cycle" in lab.journal_events(node), f"{node} to lose power")

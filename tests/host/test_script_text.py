@@ -10,7 +10,7 @@ ALL = sorted(SCRIPTS.glob("*.sh"))
 
 
 def test_shellcheck_passes():
-    assert len(ALL) == 7
+    assert len(ALL) == 8
     shellcheck = conda_tool("shellcheck=0.11.0", "shellcheck")
     done = subprocess.run([shellcheck, "--shell=sh", *ALL], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -84,6 +84,13 @@ def test_2_an_install_under_a_workload(lab, engine):
     assert_objects(lab, 2, "install under work/train")
 
 
+def test_2_a_gpu_reset_under_a_workload(lab, engine):
+    lab.pod("train", node=NODE)
+    engine.take(NODE)
+    assert engine.outcome(engine.send(NODE, "reset"))["exitCode"] == 1
+    assert_objects(lab, 2, "GPU reset under work/train")
+
+
 def test_2_a_reboot_under_an_evictable_pod(lab, engine):
     lab.pod("web", node=NODE, gpus=0)
     engine.take(NODE)
