@@ -8,12 +8,13 @@ from activities.base import Activities, now
 from activities.claimed import ClaimedNode
 from activities.drain import Drain
 from activities.drivers import driver_for
-from activities.errors import Abandoned, Failed
+from activities.errors import Abandoned, Failed, Withdrawn
 from kube.nodes import NodeChange
 from models import keys
 from models.history import State
 from models.steps import Step, Validated
 from models.values import VERSION_PATTERN
+from scheduler.operators.preflight import node_obstacle
 from scheduler.steering import version_refusal
 
 
@@ -47,6 +48,8 @@ class InstallActivities(Activities):
         if not node.ready:
             raise Abandoned("the node is not Ready")
         await Drain(claimed, now() + step.ticket.limits.drain, stop_operands=True).run()
+        if obstacle := node_obstacle(self.cluster.snapshot, self.cluster.policy, node, version):
+            raise Withdrawn(obstacle)
         changed = NodeChange(annotations={keys.CHANGED: "true"})
         node = await claimed.enter(State.INSTALLING, f"installing driver {version}", changed)
         await driver_for(self.cluster, node).install(claimed, node, version, step.deadline)

@@ -9,6 +9,7 @@ from temporalio import activity
 
 from activities.base import Activities, now
 from activities.claim import ticket_for
+from activities.drivers.target import set_version
 from activities.errors import Refused
 from activities.steer import steer_new_work
 from models import keys
@@ -18,7 +19,7 @@ from models.steps import Steering, Turn, TurnResult
 from models.upgrade import UpgradeRecord, UpgradeSpec
 from scheduler.rollout import Rollout, assess
 from scheduler.standing import target_version
-from scheduler.steering import begin, is_outdated, rival_refusal, spec_refusal, steer
+from scheduler.steering import backend_refusal, begin, is_outdated, rival_refusal, spec_refusal, steer
 
 # A change of phase is reported at once; mere details no more often than this.
 DETAILS_EVERY = timedelta(seconds=3)
@@ -38,8 +39,11 @@ class RolloutActivities(Activities):
             if cluster.policy.mode != "enforce":
                 raise Refused(OBSERVING)
             reopening = bool(earlier and earlier.spec == spec and {"retry", "rollback"} & {*request.commands})
-            refusal = None if reopening else spec_refusal(cluster.snapshot, cluster.policy, spec)
-            if refusal := refusal or rival_refusal(cluster.snapshot, cluster.policy, ledger, spec):
+            snapshot, policy = cluster.snapshot, cluster.policy
+            refusal = None
+            if not reopening:
+                refusal = spec_refusal(snapshot, policy, spec) or backend_refusal(snapshot, policy, spec)
+            if refusal := refusal or rival_refusal(snapshot, policy, ledger, spec):
                 raise Refused(refusal)
             return self._steered(begin(ledger, spec, given_at, reopening=reopening), request)
 
@@ -63,6 +67,9 @@ class RolloutActivities(Activities):
                     continue
                 began = time.process_time()
                 ledger, rollout = await self._advance(turn.spec)
+                if rollout.retarget:
+                    await self._retarget(rollout)
+                    continue
                 result = self._result(turn, ledger, rollout)
                 if result.start or not turn.status or result.status.phase != turn.status.phase:
                     return result
@@ -94,6 +101,19 @@ class RolloutActivities(Activities):
             return ledger.with_upgrade(rollout.record).with_claims(self._claims(rollout))
 
         return await cluster.ledger.change(decide), rollout
+
+    async def _retarget(self, rollout: Rollout) -> None:
+        """By now the ledger has the version that each object named before."""
+        for target, version in rollout.retarget:
+            if refusal := await set_version(self.cluster, target, version):
+                await self._pause(rollout.record.spec, refusal)
+
+    async def _pause(self, spec: UpgradeSpec, reason: str) -> None:
+        def decide(ledger: Ledger) -> Ledger:
+            record = _entered(ledger, spec).upgrades[spec.name]
+            return ledger.with_upgrade(record.model_copy(update={"paused": reason, "paused_itself": True}))
+
+        await self.cluster.ledger.change(decide)
 
     def _assess(self, ledger: Ledger, spec: UpgradeSpec) -> Rollout:
         return assess(self.cluster.snapshot, self.cluster.policy, ledger, ledger.upgrades[spec.name], now())

@@ -35,6 +35,17 @@ class Wave(Record):
     """Each is the `job` of an entry in the plan's `jobs`."""
 
 
+class BackendNote(Record):
+    """A driver back end, for those of the selected nodes that share one driver object."""
+
+    name: str
+    driver_object: str | None = None
+    nodes: int
+    reboots: bool
+    rolls_back_one_node: bool
+    limits: list[str] = []
+
+
 class Plan(Record):
     """An upgrade as it would go if no job ended or started. The real one slides rather than waits."""
 
@@ -56,6 +67,7 @@ class Plan(Record):
     gpu_hours_at_risk: float = 0
     racks: dict[str, list[str]] = {}
     """The selected nodes by rack. Those in none are under the empty name."""
+    backends: list[BackendNote] = []
     warnings: list[str] = []
 
 

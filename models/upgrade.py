@@ -72,6 +72,16 @@ class UpgradeStatus(Record):
         return self.phase in FINAL_PHASES
 
 
+class Target(Record):
+    """What an upgrade knows of an operator's driver object."""
+
+    before: str
+    """The version that it named when the upgrade first looked."""
+    reached: str | None = None
+    """The wanted version, once the object has been seen to name it, at `generation`."""
+    generation: int = 0
+
+
 class UpgradeRecord(Record):
     """The ledger's entry for an upgrade."""
 
@@ -93,6 +103,8 @@ class UpgradeRecord(Record):
     """How many nodes had failed when a person last resumed."""
     stalled_since: datetime | None = None
     """Since when only skipped and blocked nodes have been left."""
+    targets: dict[str, Target] = {}
+    """By kind and name."""
     result: UpgradeStatus | None = None
 
     @property

@@ -17,6 +17,8 @@ from scheduler.drain import next_drain_step, operands_on
 from scheduler.gpus import fleet, gpu_count, gpu_holders, gpus_in_use, vendor_of
 from scheduler.impact import jobs_hit
 from scheduler.lineup import Lineup
+from scheduler.operators import backend_of
+from scheduler.operators.preflight import describe, objections
 from scheduler.standing import standings
 from scheduler.topology import racks, topology_problems
 from scheduler.units import Unit, unit_of
@@ -50,6 +52,10 @@ def plan_upgrade(
     for name, (kind, reason) in standings(snapshot, policy, ledger, record).items():
         by_kind.get(kind, by_kind["skipped"])[name] = f"in progress: {reason}" if kind == "active" else reason
     pending = by_kind["pending"]
+    for name in list(pending):
+        node = snapshot.nodes[name]
+        if not node.changed and backend_of(snapshot, policy, node).reported_version() == spec.version:
+            by_kind["done"][name] = pending.pop(name)
     lineup = Lineup(snapshot, policy, ledger, record, pending, now)
     played = forecast(lineup)
     finish = max((wave.start + wave.duration for wave in played.waves), default=now)
@@ -58,6 +64,8 @@ def plan_upgrade(
     nodes = [known[name] for reasons in by_kind.values() for name in reasons if name in known]
 
     warnings = [] if policy.mode == "enforce" else [OBSERVING]
+    against = objections(snapshot, policy, [node.name for node in nodes], spec.version)
+    warnings += [f"it cannot start yet: {objection}" for objection in against]
     if record.deadline and finish > record.deadline:
         warnings.append(f"it would finish at {stamp(finish)}, after its deadline of {stamp(record.deadline)}")
     warnings += topology_problems(snapshot, policy, nodes)
@@ -79,6 +87,7 @@ def plan_upgrade(
         jobs=jobs,
         gpu_hours_at_risk=round(sum(job.gpu_hours for job in jobs), 2),
         racks=racks(snapshot, policy, nodes),
+        backends=describe(snapshot, policy, nodes, spec.version),
         warnings=warnings,
     )
 

@@ -8,6 +8,7 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from scheduler.blocker import Blocker
 from scheduler.gpus import gpu_use, is_reservation
+from scheduler.operators import amd, nvidia_pods
 from scheduler.reading import named_like
 
 
@@ -28,12 +29,18 @@ def role_of(snapshot: Snapshot, policy: Policy, pod: Pod) -> Role:
     if pod.finished:
         return Role.FINISHED
     if daemon_set := pod.daemon_set:
-        if named_like(daemon_set, policy.drain.dra_drivers):
+        if nvidia_pods.is_driver_pod(pod):
+            return Role.STAYS
+        kind = nvidia_pods.deploy_label(pod) or amd.operand_kind(snapshot, pod)
+        if kind in (nvidia_pods.DRA_DRIVER, amd.DRA_DRIVER) or named_like(
+            daemon_set, policy.drain.dra_drivers
+        ):
             return Role.DRA_DRIVER
-        if named_like(daemon_set, policy.drain.operands) or gpu_use(snapshot, policy, pod):
+        if kind or named_like(daemon_set, policy.drain.operands) or gpu_use(snapshot, policy, pod):
             return Role.OPERAND
         return Role.STAYS if policy.drain.daemon_set_pods == "ignore" else Role.WORKLOAD
-    if pod.mirror and policy.drain.mirror_pods == "ignore" and not gpu_use(snapshot, policy, pod):
+    spared = amd.is_kmm_worker(pod) or (pod.mirror and policy.drain.mirror_pods == "ignore")
+    if spared and not gpu_use(snapshot, policy, pod):
         return Role.STAYS
     return Role.RESERVATION if is_reservation(policy, pod) else Role.WORKLOAD
 

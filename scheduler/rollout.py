@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from models.cluster.operators import DriverObject
 from models.history import Outcome, Visit
 from models.ledger import Ledger
 from models.policy import Policy
@@ -13,6 +14,7 @@ from models.upgrade import NodeNote, Phase, UpgradeRecord, UpgradeStatus
 from models.values import share_of
 from scheduler.budget import Budget
 from scheduler.gpus import gpu_count
+from scheduler.operators.aim import Aim, take_aim
 from scheduler.order import Choice, Start, choose
 from scheduler.standing import is_quarantined, standings, visits_for
 from scheduler.steering import halted
@@ -29,6 +31,8 @@ class Rollout:
     start: list[Start] = field(default_factory=list)
     fence: frozenset[str] = frozenset()
     """Waiting nodes that a split gang must not return to."""
+    retarget: list[tuple[DriverObject, str]] = field(default_factory=list)
+    """Versions to write into the operators' objects. No node starts before."""
     wake_at: datetime | None = None
     """When the passing of time alone changes the answer."""
 
@@ -71,6 +75,11 @@ class _Assessment:
         for name, (kind, reason) in standings(snapshot, policy, ledger, record).items():
             self.nodes["waiting" if kind == "pending" else kind][name] = reason
         self.rollout = Rollout(self.record, self.nodes)
+        self.aim = Aim(record.targets) if record.result else take_aim(snapshot, policy, record)
+        self.record.targets = self.aim.targets
+        for name in self.aim.stranded.keys() & self.nodes["waiting"].keys():
+            del self.nodes["waiting"][name]
+            self.nodes["failed"][name] = self.aim.stranded[name]
 
     def run(self) -> Rollout:
         record, nodes = self.record, self.nodes
@@ -80,7 +89,7 @@ class _Assessment:
             self._hold("aborting", "waiting for the nodes in progress")
         elif record.aborted:
             self._finish("aborted", "aborted by a person")
-        elif not (nodes["waiting"] or nodes["active"] or nodes["skipped"]):
+        elif not (nodes["waiting"] or nodes["active"] or nodes["skipped"]) and self.aim.reached:
             self._conclude()
         elif record.paused:
             self._hold("paused", record.paused)
@@ -90,8 +99,14 @@ class _Assessment:
             self._hold(
                 "paused", f"the breaker is open ({breaker.reason}); `gpurefit breaker reset` closes it"
             )
+        elif self.aim.trouble:
+            self._pause(self.aim.trouble)
         elif nodes["waiting"] and (reason := self._too_many_failures()):
             self._pause(reason)
+        elif self.aim.awaited:
+            self._await_target(self.aim.awaited)
+        elif self.aim.changes and not nodes["waiting"]:
+            self._retarget()
         elif self._in_canary and nodes["waiting"]:
             self._canary()
         else:
@@ -159,6 +174,10 @@ class _Assessment:
         choice = self._retake_quarantined(at_most) or choose(
             self.snapshot, self.policy, self.ledger, self.record, nodes["waiting"], self.now, at_most=at_most
         )
+        if choice.start and self.aim.changes:
+            # Not sooner: from then on, nodes that we have not chosen may get the new version too.
+            self._retarget()
+            return
         rollout.fence = choice.fence
         rollout.start, rollout.wake_at = choice.start, choice.wake_at
         nodes["active"] |= {name: "claimed" for start in choice.start for name in start.nodes}
@@ -173,6 +192,15 @@ class _Assessment:
             rollout.reason = nodes["waiting"][min(nodes["waiting"])]
         else:
             self._wait_for_stragglers()
+
+    def _retarget(self) -> None:
+        self.rollout.retarget = self.aim.changes
+        target, version = self.aim.changes[0]
+        self._await_target(f"setting {target.title} to {version}")
+
+    def _await_target(self, reason: str) -> None:
+        self.rollout.phase, self.rollout.reason = "canary" if self._in_canary else "running", reason
+        self.nodes["waiting"] = dict.fromkeys(self.nodes["waiting"], reason)
 
     def _retake_quarantined(self, at_most: int | None) -> Choice | None:
         """They go first: they are down and empty already, and may be all that fills the budget."""

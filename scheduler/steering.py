@@ -7,8 +7,9 @@ from fnmatch import fnmatchcase
 from models.ledger import Ledger
 from models.policy import OBSERVING, Policy
 from models.snapshot import Snapshot
-from models.upgrade import Command, UpgradeRecord, UpgradeSpec
+from models.upgrade import Command, Target, UpgradeRecord, UpgradeSpec
 from scheduler.gpus import fleet
+from scheduler.operators.preflight import homes, objections
 from scheduler.standing import selected, standings
 
 FINISHED_UPGRADES_KEPT = 20
@@ -46,13 +47,21 @@ def spec_refusal(snapshot: Snapshot, policy: Policy, spec: UpgradeSpec) -> str |
     return None
 
 
+def backend_refusal(snapshot: Snapshot, policy: Policy, spec: UpgradeSpec) -> str | None:
+    """What must be mended in a GPU operator's settings first, and how."""
+    found = objections(snapshot, policy, selected(snapshot, policy, spec), spec.version)
+    return "\n".join(map(str, found)) or None
+
+
 def rival_refusal(snapshot: Snapshot, policy: Policy, ledger: Ledger, spec: UpgradeSpec) -> str | None:
-    """Two upgrades that want different versions on one node would undo each other."""
+    """Two upgrades that want different versions on one node or driver object would undo each other."""
     nodes = selected(snapshot, policy, spec).keys()
     for name, other in ledger.upgrades.items():
         if name == spec.name or other.result:
             continue
-        if shared := nodes & selected(snapshot, policy, other.spec).keys():
+        theirs = selected(snapshot, policy, other.spec).keys()
+        their_objects = homes(snapshot, policy, theirs, other.spec.version).keys()
+        if shared := nodes & theirs or their_objects & homes(snapshot, policy, nodes, spec.version).keys():
             return f"nodeSelector: {min(shared)} belongs to upgrade {name}, which has not finished"
     return None
 
@@ -68,6 +77,7 @@ def begin(ledger: Ledger, spec: UpgradeSpec, now: datetime, *, reopening: bool) 
     record = UpgradeRecord(spec=spec, started_at=now, attempt=_attempt(now))
     if reopening and (earlier := ledger.upgrades.get(spec.name)):
         record.promoted, record.rolling_back = earlier.promoted, earlier.rolling_back
+        record.targets = _to_reach_again(earlier)
     upgrades = ledger.upgrades | {spec.name: record}
     finished = sorted((each.started_at, name) for name, each in upgrades.items() if each.result)
     for _, name in finished[:-FINISHED_UPGRADES_KEPT]:
@@ -93,6 +103,7 @@ def steer(
             case "resume":
                 kinds = [each.kind for each in standings(snapshot, policy, ledger, record).values()]
                 record.paused, record.failures_accepted = None, kinds.count("failed")
+                record.targets = _to_reach_again(record)
             case "promote":
                 record.promoted = True
             case "abort":
@@ -105,9 +116,14 @@ def steer(
                     promoted=record.promoted,
                     rolling_back=record.rolling_back or command == "rollback",
                     take_quarantined=True,
+                    targets=_to_reach_again(record),
                 )
     record.steered_at = given_at
     return ledger.with_upgrade(record)
+
+
+def _to_reach_again(record: UpgradeRecord) -> dict[str, Target]:
+    return {title: Target(before=target.before) for title, target in record.targets.items()}
 
 
 def _attempt(began: datetime) -> str:

@@ -1,11 +1,9 @@
 """The `host` back end: the driver is a set of the host's own packages."""
 
-import asyncio
-from datetime import datetime, timedelta
-from itertools import count
+from datetime import datetime
 
-from activities.base import now
 from activities.claimed import ClaimedNode
+from activities.drivers.probe import probe_versions
 from activities.errors import Failed
 from activities.host.task import HostTask, script
 from models.cluster.node import Node
@@ -25,19 +23,8 @@ class HostDriver:
         identity = (claimed.claim.token, version)
         await HostTask(claimed, "install", node.boot_id, command, identity, args=[version]).run(deadline)
 
+    async def prepare_reboot(self, claimed: ClaimedNode, node: Node, deadline: datetime) -> bool:
+        return False
+
     async def loaded_versions(self, claimed: ClaimedNode, node: Node, deadline: datetime) -> list[str]:
-        # After a boot, the module and the fabric manager can take minutes to come up.
-        for attempt in count():
-            probe = HostTask(claimed, "probe", node.boot_id, script("probe"), (claimed.claim.token, attempt))
-            started = now()
-            try:
-                report = await probe.run(deadline)
-                break
-            except Failed:
-                retry_at = started + timedelta(seconds=min(2**attempt, 120))
-                if retry_at + timedelta(seconds=2) >= deadline:
-                    raise
-                await asyncio.sleep((retry_at - now()).total_seconds())
-                node = await claimed.current()
-        pairs = (line.partition("=") for line in report.splitlines())
-        return [value.strip() for key, _, value in pairs if key == "version"]
+        return await probe_versions(claimed, node, deadline)

@@ -9,6 +9,8 @@ from models.stored import LedgerDamaged, our_configmap, read_ledger
 from scheduler.budget import Budget
 from scheduler.disruption_budgets import budget_blocker, budgets_guarding
 from scheduler.gpus import fleet, vendor_of
+from scheduler.operators import backend_of
+from scheduler.operators.preflight import objections
 from scheduler.roles import Role, role_of
 from scheduler.wording import counted, some
 
@@ -73,24 +75,18 @@ async def check_pod_security(cluster: Cluster) -> Finding:
 async def check_driver(cluster: Cluster) -> Finding:
     """Whether a driver back end fits each node."""
     snapshot, nodes = cluster.snapshot, fleet(cluster.snapshot, cluster.policy)
-    narrow = "or leave them out with scope.nodeSelector"
-    if containerised := [
-        name
-        for name in nodes
-        if any(
-            pod.labels.get("app.kubernetes.io/component") == "nvidia-driver" for pod in snapshot.pods_on(name)
-        )
-    ]:
-        message = (
-            f"NVIDIA's operator runs the driver of {some(containerised)}; the host back end cannot change it"
-        )
-        return obstacle(cluster.policy, message, f"upgrade those nodes through the operator, {narrow}")
-    vendors = {name: vendor_of(snapshot, node) for name, node in nodes.items()}
+    if found := objections(snapshot, cluster.policy, nodes, None):
+        problems, remedies = zip(*found, strict=True)
+        return obstacle(cluster.policy, "; ".join(problems), " ; ".join(remedies))
+    backends = {name: backend_of(snapshot, cluster.policy, node).name for name, node in nodes.items()}
+    vendors = {name: vendor_of(snapshot, nodes[name]) for name in nodes if backends[name] == "host"}
     if unknown := [name for name, vendor in vendors.items() if vendor is None]:
         message = f"neither resources nor labels tell the GPU vendor of {some(unknown)}"
-        return obstacle(cluster.policy, message, f"run the vendor's device plugin on those nodes, {narrow}")
-    counts = ", ".join(f"{count} {vendor}" for vendor, count in Counter(vendors.values()).most_common())
-    return Finding("ok", f"the host back end, for {counts or 'no nodes'}")
+        remedy = "run the vendor's device plugin on those nodes, or leave them out with scope.nodeSelector"
+        return obstacle(cluster.policy, message, remedy)
+    counts = Counter(backends.values()).most_common()
+    uses = [f"the {backend} back end, for {counted(count, 'node')}" for backend, count in counts]
+    return Finding("ok", "; ".join(uses) or "there is no node to need a back end")
 
 
 async def check_disruption_budgets(cluster: Cluster) -> Finding:

@@ -17,7 +17,7 @@ from models import keys
 from models.document import InputError
 from models.upgrade import Command, UpgradeRecord, UpgradeSpec, UpgradeStatus
 from scheduler.rollout import assess
-from scheduler.steering import rival_refusal, spec_refusal
+from scheduler.steering import backend_refusal, rival_refusal, spec_refusal
 
 _FRAME_SECONDS = 0.25
 
@@ -39,6 +39,12 @@ async def launch(cluster: Cluster, spec: UpgradeSpec, *, wait: bool, quiet: bool
     snapshot, policy, ledger = cluster.snapshot, cluster.policy, cluster.ledger.cached
     if refusal := spec_refusal(snapshot, policy, spec) or rival_refusal(snapshot, policy, ledger, spec):
         raise InputError(refusal)
+    if refusal := backend_refusal(snapshot, policy, spec):
+        # One a line, since each ends in a command to copy.
+        *others, last = refusal.split("\n")
+        for line in others:
+            note(f"error: {line}")
+        raise InputError(last)
     earlier, tell = ledger.upgrades.get(spec.name), note if quiet else say
     async with open_temporal(cluster) as temporal:
         workflow_id = keys.upgrade_id(spec.name)

@@ -17,7 +17,7 @@ from cli.views.tables import (
 )
 from cli.views.text import say
 from cli.views.timeline import Span, timeline
-from models.plan import Plan, Wave
+from models.plan import BackendNote, Plan, Wave
 from models.values import roughly
 from scheduler.wording import counted, some
 
@@ -38,6 +38,7 @@ def print_plan(plan: Plan) -> None:
         owners_table(plan.jobs).print()
     reasons_table("Skipped", plan.skipped).print()
     reasons_table("Blocked", plan.blocked).print()
+    print_list("Limits of the back end", _limits(plan))
     print_list("Warnings", plan.warnings)
 
 
@@ -53,7 +54,7 @@ def plan_page(plan: Plan) -> Page:
         title=_title(plan),
         subtitle=f"As of {clock(plan.made_at)} UTC, if no job ends or starts. Nothing has been changed.",
         facts=_facts(plan),
-        warnings=plan.warnings,
+        warnings=plan.warnings + _limits(plan),
         problems=[reasons_table("Blocked", plan.blocked), reasons_table("Skipped", plan.skipped)],
         rack_map=rack_map(plan.racks, tiles),
         timeline=timeline(rows, plan.made_at, plan.finish, plan.deadline),
@@ -71,6 +72,7 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
     others = {"blocked": len(plan.blocked), "skipped": len(plan.skipped), "already done": len(plan.done)}
     nodes = [f"{taken} to upgrade", *(f"{count} {kind}" for kind, count in others.items() if count)]
     facts = [("Nodes", ", ".join(nodes))]
+    facts += [("Back end", _describe(each)) for each in plan.backends if each.name != "host"]
     if plan.waves:
         widest = counted(max(len(wave.nodes) for wave in plan.waves), "node")
         stopped = sum(job.effect == "stops" for job in plan.jobs)
@@ -88,6 +90,17 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
         verdict = f"{roughly(abs(margin))} {'to spare' if margin >= timedelta() else 'too late'}"
         facts.append(("Deadline", f"{clock(plan.deadline)} UTC, {verdict}"))
     return facts
+
+
+def _describe(backend: BackendNote) -> str:
+    through = f" ({backend.driver_object})" if backend.driver_object else ""
+    reboot = "with a reboot" if backend.reboots else "without a reboot"
+    rollback = "per-node rollback" if backend.rolls_back_one_node else "no per-node rollback"
+    return f"{backend.name}{through} for {counted(backend.nodes, 'node')}, {reboot}; {rollback}"
+
+
+def _limits(plan: Plan) -> list[str]:
+    return [limit for backend in plan.backends for limit in backend.limits]
 
 
 def _waves_table(plan: Plan) -> Table:

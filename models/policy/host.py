@@ -4,9 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from models.policy.remediation import RepairTest
 from models.values import Duration, Input, LabelKey, Text, Timeout, parse_duration
 
 Vendor = Literal["nvidia", "amd"]
+BackendName = Literal["host", "nvidia", "amd"]
 
 
 class HostPolicy(Input):
@@ -19,6 +21,12 @@ class HostPolicy(Input):
 
 
 class DriverPolicy(Input):
+    backend: Literal["auto", BackendName] = "auto"
+    """What changes the driver. `auto` takes each node's GPU operator if that manages it, else `host`."""
+    version_set_by: Literal["auto", "gpurefit", "git"] = "auto"
+    """Who writes the version into an operator's object. `auto` is `git` if Flux or Argo CD marks it."""
+    nvidia_reboot: bool = True
+    """Whether a reboot follows a change through NVIDIA's operator, which can do without."""
     allowed_versions: list[Text] | None = None
     """If set, an upgrade's version must match one of these patterns, such as `580.*`."""
     version_labels: list[LabelKey] = ["nvidia.com/cuda.driver-version.full"]
@@ -26,7 +34,7 @@ class DriverPolicy(Input):
     installers: dict[Vendor, Annotated[list[Text], Field(min_length=1)]] = {}
     """A command for `nvidia` or `amd`, run on the host in place of ours, with the version appended."""
     install_timeout: Timeout = parse_duration("45m")
-    """For the installer to finish."""
+    """For the installer to finish, or the operator to load the new driver."""
 
 
 class RebootPolicy(Input):
@@ -43,6 +51,13 @@ class ValidationPolicy(Input):
     """The `spec` of a Job that must then succeed on the node."""
     job_timeout: Timeout = parse_duration("30m")
     """For that Job to finish."""
+    tests: dict[Vendor, RepairTest] = {}
+    """A test for the nodes of `nvidia` or `amd`, in place of `job`. It may be AMD's test runner."""
+
+    def test_for(self, vendor: Vendor | None) -> RepairTest | None:
+        if vendor in self.tests:
+            return self.tests[vendor]
+        return RepairTest(job=self.job, timeout=self.job_timeout) if self.job else None
 
     @field_validator("job")
     @classmethod

@@ -1,0 +1,32 @@
+"""Asks the machine itself which driver it has loaded."""
+
+import asyncio
+from datetime import datetime, timedelta
+from itertools import count
+
+from activities.base import now
+from activities.claimed import ClaimedNode
+from activities.errors import Failed
+from activities.host.task import HostTask, script
+from models.cluster.node import Node
+
+
+async def probe_versions(
+    claimed: ClaimedNode, node: Node, deadline: datetime, name: str = "probe"
+) -> list[str]:
+    # After a boot, the module and the fabric manager can take minutes to come up.
+    for attempt in count():
+        # Without a reboot between them, a rollback's probe must not find the answer of the one before.
+        identity = (claimed.claim.token, deadline.isoformat(), attempt)
+        started = now()
+        try:
+            report = await HostTask(claimed, "probe", node.boot_id, script(name), identity).run(deadline)
+            break
+        except Failed:
+            retry_at = started + timedelta(seconds=min(2**attempt, 120))
+            if retry_at + timedelta(seconds=2) >= deadline:
+                raise
+            await asyncio.sleep((retry_at - now()).total_seconds())
+            node = await claimed.current()
+    pairs = (line.partition("=") for line in report.splitlines())
+    return [value.strip() for key, _, value in pairs if key == "version"]

@@ -1,0 +1,254 @@
+"""The `nvidia` back end: a ClusterPolicy or NVIDIADriver names the version, and a driver pod loads it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from models.cluster.node import Node
+from models.cluster.operators import ClusterPolicy, ControllerRevision, NvidiaDriver
+from models.cluster.pod import Pod
+from models.snapshot import Index, Snapshot
+from scheduler.operators import nvidia_pods as pods
+from scheduler.operators.backend import (
+    DRIVER_CHANGE,
+    Backend,
+    Barrier,
+    Objection,
+    kubectl_append,
+    kubectl_patch,
+    nested,
+    one_version,
+    unseen,
+)
+
+SLOT = "gpurefit/driver-slot"
+"""Two NVIDIADrivers whose selectors differ only in this label's value are a pair."""
+# Not NVIDIA's own value, which driver-manager would turn back to `true` between the install and the reboot.
+PAUSED = "paused-by-gpurefit"
+
+_OWNER = "nvidia.com/gpu-operator.driver.owner"
+_UPGRADES_ON = "nvidia.com/gpu-driver-upgrade-enabled"
+_IN_SLOT: Index[Node, dict[str, str]] = Index(
+    Node, lambda node: node.labels.get(SLOT), lambda node: node.labels
+)
+
+Owner = ClusterPolicy | NvidiaDriver
+
+
+def owner_of(snapshot: Snapshot, node: Node) -> Owner | None:
+    if node.labels.get(f"{pods.DEPLOY}driver") != "true":
+        return None
+    cluster_policy = _cluster_policy(snapshot)
+    if cluster_policy and not cluster_policy.delegates:
+        return cluster_policy if cluster_policy.enabled else None
+    # By selector: the owner label is absent before v26.7, and lags behind a move between a pair.
+    matching = _selecting(snapshot, node)
+    named = [each for each in matching if each.name == node.labels.get(_OWNER)]
+    defaults = [each for each in snapshot.all(NvidiaDriver).values() if each.is_default]
+    return next(iter(named or matching or defaults), None)
+
+
+def manages(snapshot: Snapshot, node: Node) -> bool:
+    return owner_of(snapshot, node) is not None or bool(pods.driver_pods(snapshot, node))
+
+
+def _cluster_policy(snapshot: Snapshot) -> ClusterPolicy | None:
+    return min(snapshot.all(ClusterPolicy).values(), key=lambda each: str(each.created_at), default=None)
+
+
+def _selecting(snapshot: Snapshot, node: Node) -> list[NvidiaDriver]:
+    return [
+        each
+        for _, each in sorted(snapshot.all(NvidiaDriver).items())
+        if not (each.is_default or each.deleted_at) and each.node_selector.items() <= node.labels.items()
+    ]
+
+
+@dataclass
+class NvidiaBackend(Backend):
+    name = "nvidia"
+
+    @cached_property
+    def owner(self) -> Owner | None:
+        return owner_of(self.snapshot, self.node)
+
+    @cached_property
+    def partner(self) -> NvidiaDriver | None:
+        owner = self.owner
+        if not isinstance(owner, NvidiaDriver) or SLOT not in owner.node_selector:
+            return None
+        for _, other in sorted(self.snapshot.all(NvidiaDriver).items()):
+            differences = owner.node_selector.items() ^ other.node_selector.items()
+            if [key for key, _ in differences] == [SLOT, SLOT] and not other.deleted_at:
+                return other
+        return None
+
+    @property
+    def pod(self) -> Pod | None:
+        return next((pod for pod in pods.driver_pods(self.snapshot, self.node) if not pod.deleted_at), None)
+
+    @property
+    def desired(self) -> ControllerRevision | None:
+        return pods.desired_revision(self.snapshot, self.owner, self.node) if self.owner else None
+
+    @property
+    def rolls_back_one_node(self) -> bool:
+        return self.partner is not None
+
+    @property
+    def reboots(self) -> bool:
+        return self.policy.driver.nvidia_reboot
+
+    def home(self, version: str) -> Owner | None:
+        if self.owner is None or self.owner.version == version:
+            return self.owner
+        return self.partner or self.owner
+
+    def objections(self, version: str | None) -> Iterator[Objection]:
+        owner = self.owner
+        if owner is None:
+            yield unseen("ClusterPolicy or NVIDIADriver")
+            return
+        upgrading = False
+        for each in filter(None, (owner, self.partner)):
+            if objection := self._auto_upgrade(each):
+                upgrading = True
+                yield objection
+            yield from _manager_objections(each)
+            if each.precompiled or not each.version or each.version.startswith("sha256:"):
+                yield Objection(
+                    f"{each.title} names a precompiled branch, a digest or no version at all",
+                    f"gpurefit can roll out only an exact version in {each.version_path}",
+                )
+        if self._operator_upgrades and not upgrading:
+            yield Objection(
+                f"the annotation {_UPGRADES_ON} says that NVIDIA's upgrade controller is on",
+                "the operator removes it once autoUpgrade is false; check that it is running",
+            )
+        if self.pod_lifts_cordons:
+            yield Objection(
+                "the running driver pod still has driver-manager settings that lift a cordon",
+                "deleting it would reload the driver under running work, so once the template is mended run "
+                "`gpurefit node reboot NODE` for each, which drains the node and replaces the pod",
+            )
+        if isinstance(owner, NvidiaDriver) and len(rivals := _selecting(self.snapshot, self.node)) > 1:
+            yield Objection(
+                f"NVIDIADrivers {' and '.join(each.name for each in rivals)} select the same node, "
+                "which stops the operator from assigning any",
+                "make their nodeSelectors disjoint",
+            )
+        home = self.home(version) if version else None
+        if home and home is self.partner and home.version != version and self._partner_has_nodes:
+            yield Objection(
+                f"{' and '.join(sorted([owner.title, home.title]))} both have nodes, "
+                f"and neither names {version}",
+                "first upgrade all their nodes to the version of one, which frees the other",
+            )
+
+    def reboot_objections(self) -> Iterator[Objection]:
+        # While NVIDIA's controller is on, driver-manager leaves cordons to it.
+        if self.owner and not self._operator_upgrades and self.pod_lifts_cordons:
+            yield from _manager_objections(self.owner)
+
+    def limits(self, version: str) -> Iterator[str]:
+        owner = self.owner
+        if owner and not self.partner:
+            yield one_version(owner)
+            yield (
+                f"once {owner.title} names {version}, a node that joins or loses its driver pod gets it, "
+                "canary or not; a pair of NVIDIADrivers avoids that"
+            )
+        if owner and owner.version == version and self.pod_is_misconfigured:
+            yield (
+                f"some nodes have {version} with older driver settings than {owner.title}; "
+                "an upgrade leaves them alone, and `gpurefit node reboot` applies the new ones"
+            )
+
+    @property
+    def pod_lifts_cordons(self) -> bool:
+        template = pods.template_of(self.snapshot, self.pod) if self.pod else None
+        return template is not None and bool(pods.switched_on(pods.manager_settings(template)))
+
+    @property
+    def pod_is_misconfigured(self) -> bool:
+        """Whether the pod has the right version, but would install it otherwise than a new one."""
+        pod, desired = self.pod, self.desired
+        template = pods.template_of(self.snapshot, pod) if pod else None
+        if not (self.owner and pod and desired and template):
+            return False
+        return pods.installs(template, self.owner.version) and not pods.is_current(
+            self.snapshot, pod, desired
+        )
+
+    @property
+    def pod_must_go_before_a_reboot(self) -> bool:
+        """A pod outlives a reboot, and runs its old driver-manager again."""
+        return self.pod_is_misconfigured or (self.pod_lifts_cordons and not self._operator_upgrades)
+
+    def keeps_away(self, operand: Pod) -> bool:
+        return pods.deploy_label(operand) is not None or super().keeps_away(operand)
+
+    def barrier(self, operands: list[Pod], *, dra_driver: bool) -> Barrier:
+        """A taint would keep a new driver pod away too, so it is only for operands that are not NVIDIA's."""
+        due = [key for key in pods.OPERANDS if dra_driver or key != pods.DRA_DRIVER]
+        foreign = any(pods.deploy_label(pod) is None for pod in operands)
+        return Barrier(
+            {DRIVER_CHANGE.key: DRIVER_CHANGE} if foreign else {},
+            {key: PAUSED for key in due if self.node.labels.get(key) == "true"},
+        )
+
+    def shortfall(self) -> str | None:
+        driver = self.pod
+        if driver is None or not driver.has("Ready"):
+            return "the driver pod is not ready"
+        validators = [
+            pod
+            for pod in self.snapshot.pods_on(self.node.name)
+            if pods.deploy_label(pod) in pods.VALIDATORS and not pod.deleted_at
+        ]
+        # It checks only as it starts, so the readiness of an older one says nothing of this driver.
+        for pod in validators:
+            if pod.created_at and driver.created_at and pod.created_at < driver.created_at:
+                return f"validator {pod.key} is older than the driver pod"
+        if not validators and self.node.labels.get(pods.VALIDATORS[0]) == "true":
+            return "NVIDIA's validator has no pod on the node"
+        return None
+
+    @property
+    def _operator_upgrades(self) -> bool:
+        return self.node.annotations.get(_UPGRADES_ON) == "true"
+
+    @property
+    def _partner_has_nodes(self) -> bool:
+        assert self.partner
+        selector = self.partner.node_selector
+        in_slot = self.snapshot.find(_IN_SLOT, selector[SLOT]).values()
+        return any(selector.items() <= labels.items() for labels in in_slot)
+
+    def _auto_upgrade(self, owner: Owner) -> Objection | None:
+        # Before v26.7 an NVIDIADriver has no switch of its own, and the ClusterPolicy's governs.
+        governing = owner if isinstance(owner, ClusterPolicy) or owner.is_default is not None else None
+        governing = governing or _cluster_policy(self.snapshot) or owner
+        if not governing.auto_upgrade or (isinstance(governing, ClusterPolicy) and governing.sandboxed):
+            return None
+        omitted = " (omitted means on)" if isinstance(governing, NvidiaDriver) else ""
+        return Objection(
+            f"{governing.title} has autoUpgrade on{omitted}, so NVIDIA's controller would roll the nodes too",
+            kubectl_patch(governing, nested(_beside_version(governing, "upgradePolicy.autoUpgrade"), False)),
+        )
+
+
+def _manager_objections(owner: Owner) -> Iterator[Objection]:
+    # The operator's own manifest turns one of the two off.
+    if on := pods.switched_on({"ENABLE_AUTO_DRAIN": "false"} | pods.settings(owner.manager_env)):
+        added = [{"name": name, "value": "false"} for name in on]
+        yield Objection(
+            f"under {owner.title}, driver-manager has {' and '.join(on)} on, and so lifts any cordon",
+            kubectl_append(
+                owner, _beside_version(owner, "manager.env"), added, exists=bool(owner.manager_env)
+            ),
+        )
+
+
+def _beside_version(owner: Owner, path: str) -> str:
+    return owner.version_path.removesuffix("version") + path

@@ -1,0 +1,109 @@
+"""What the back ends of a set of nodes have against a driver change, for `start`, `plan` and `doctor`."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import NamedTuple
+
+from models.cluster.node import Node
+from models.cluster.operators import DriverObject
+from models.plan import BackendNote
+from models.policy import Policy
+from models.policy.host import BackendName
+from models.snapshot import Snapshot
+from scheduler.gpus import fleet
+from scheduler.memo import remembered
+from scheduler.operators import backend_of
+from scheduler.operators.backend import Objection
+from scheduler.wording import some
+
+_GITOPS_MARKS = {
+    "kustomize.toolkit.fluxcd.io/name": "Flux",
+    "helm.toolkit.fluxcd.io/name": "Flux",
+    "argocd.argoproj.io/tracking-id": "Argo CD",
+    "argocd.argoproj.io/instance": "Argo CD",
+}
+
+
+class Outlook(NamedTuple):
+    """For one node and one version."""
+
+    home: DriverObject | None
+    objections: tuple[Objection, ...]
+
+
+@remembered
+def outlook(snapshot: Snapshot, policy: Policy, question: tuple[str, str | None]) -> Outlook:
+    name, version = question
+    node = snapshot.get(Node, name)
+    if node is None:
+        return Outlook(None, ())
+    backend = backend_of(snapshot, policy, node)
+    return Outlook(backend.home(version) if version else None, tuple(backend.objections(version)))
+
+
+def objections(
+    snapshot: Snapshot, policy: Policy, nodes: Collection[str], version: str | None
+) -> list[Objection]:
+    """Each once, with the nodes that it concerns."""
+    found: defaultdict[Objection, list[str]] = defaultdict(list)
+    for name in nodes:
+        for objection in outlook(snapshot, policy, (name, version)).objections:
+            found[objection].append(name)
+    return [Objection(f"{some(names)}: {each.problem}", each.remedy) for each, names in found.items()]
+
+
+def homes(
+    snapshot: Snapshot, policy: Policy, nodes: Collection[str], version: str
+) -> dict[str, DriverObject]:
+    """By title, the objects that must name the version."""
+    found = (outlook(snapshot, policy, (name, version)).home for name in nodes)
+    return {home.title: home for home in found if home}
+
+
+def keeper(policy: Policy, target: DriverObject) -> str | None:
+    """Who sets the object's version, if we do not."""
+    if policy.driver.version_set_by == "gpurefit":
+        return None
+    marks = target.labels | target.annotations
+    tool = next((tool for mark, tool in _GITOPS_MARKS.items() if mark in marks), None)
+    return tool or ("Git" if policy.driver.version_set_by == "git" else None)
+
+
+def node_obstacle(snapshot: Snapshot, policy: Policy, node: Node, version: str) -> str | None:
+    """Why this node cannot get the version now."""
+    backend = backend_of(snapshot, policy, node)
+    if objection := next(backend.objections(version), None):
+        return str(objection)
+    home = backend.home(version)
+    if home and home.version != version:
+        return f"{home.title} names driver {home.version}, not {version}"
+    return None
+
+
+def describe(snapshot: Snapshot, policy: Policy, nodes: Collection[Node], version: str) -> list[BackendNote]:
+    groups: defaultdict[tuple[BackendName, str | None], list[Node]] = defaultdict(list)
+    for node in nodes:
+        backend = backend_of(snapshot, policy, node)
+        home = backend.home(version)
+        groups[backend.name, home.title if home else None].append(node)
+    return [_note(snapshot, policy, groups[key], version) for key in sorted(groups, key=str)]
+
+
+def _note(snapshot: Snapshot, policy: Policy, nodes: list[Node], version: str) -> BackendNote:
+    backends = [backend_of(snapshot, policy, node) for node in nodes]
+    first, home = backends[0], backends[0].home(version)
+    limits = list(dict.fromkeys(limit for backend in backends for limit in backend.limits(version)))
+    if home and not first.rolls_back_one_node:
+        others = fleet(snapshot, policy).keys() - {node.name for node in nodes}
+        if sharing := [name for name in others if home.title in homes(snapshot, policy, [name], version)]:
+            limits.append(f"{home.title} also sets the version of {some(sharing)}, which the spec leaves out")
+    if home and home.version != version and (tool := keeper(policy, home)):
+        limits.append(f"{tool} keeps {home.title}: no node starts until its {home.version_path} is {version}")
+    return BackendNote(
+        name=first.name,
+        driver_object=home.title if home else None,
+        nodes=len(nodes),
+        reboots=first.reboots,
+        rolls_back_one_node=first.rolls_back_one_node,
+        limits=limits,
+    )
