@@ -188,6 +188,9 @@ async def replay(lab: Lab, faults: list[Fault], day: float, patience: float) -> 
         ended = asyncio.create_task(upgrade.result())
         person = asyncio.create_task(run.attend(upgrade))
         await asyncio.wait([*lives, ended], timeout=patience)
+        for name in sorted({fault.node for fault in faults if not fault.ending})[:10]:
+            node = connected.snapshot.nodes[name]
+            print(f"unfinished: {name} is {node.state or 'in service'} {node.reason}")
         status = await upgrade.query("status")
         for task in (*lives, ended, person):
             if task.done() and (error := task.exception()):
