@@ -249,3 +249,31 @@ def test_a_new_worker_finishes_a_requeue_keeps_the_clocks_and_removes_a_lost_pro
     lab.api.delete(path_of(lab.pods(selector="app=veteran")[0] | {"apiVersion": "v1", "kind": "Pod"}))
     lab.wait_for(lambda: "veteran" in verdicts(sre), "its successor")
     assert verdicts(sre)["veteran"] == ("unscheduled", "wait")
+
+
+def test_a_gang_with_no_switch_is_recreated_whole_and_an_ignored_suspension_is_reported(lab, sre):
+    lab.expect_violation(7)
+    crds.install(lab.api, crds.PYTORCH_JOB)
+    time_pods(lab, mode="observe")
+    lab.annotate(N1, {STALL: "pull"})
+    ring = workloads.deployment("ring", 2, gpus=7, labels={"scheduling.x-k8s.io/pod-group": "ring"})
+    ring["spec"]["podManagementPolicy"] = "Parallel"
+    ring = lab.create(ring | {"kind": "StatefulSet"})
+    lab.wait_for(lambda: any(map(is_ready, lab.pods())) and verdicts(sre).get("ring"), "half the gang")
+    first = {pod["metadata"]["uid"] for pod in lab.pods()}
+
+    # No controller runs for this kind, so suspending it removes nothing.
+    owner = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"}
+    torch = lab.create(owner | {"metadata": {"name": "torch", "namespace": WORK}, "spec": {}})
+    master = stuck_pods.pod("master", WORK, stall="crash")
+    master["metadata"]["ownerReferences"] = [
+        owner | {"name": "torch", "uid": torch["metadata"]["uid"], "controller": True}
+    ]
+    lab.create(master)
+
+    time_pods(lab, releaseTimeout="1s", limits=dict.fromkeys(PHASES, SHORT) | {"sandbox": "1h"})
+    lab.wait_for(lambda: first.isdisjoint(pod["metadata"]["uid"] for pod in lab.pods()), "a new gang")
+    assert "gang work/ring" in lab.wait_for(lambda: told(lab, ring).get("InitRetried"), "the Event")
+    assert "eviction" in [each["objectRef"].get("subresource") for each in sre.writes()]
+    assert "still holds pods" in lab.wait_for(lambda: told(lab, torch).get("InitNotReleased"), "the warning")
+    assert current(lab, torch)["spec"] == {"runPolicy": {"suspend": True}}
