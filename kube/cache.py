@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 STALE_SECONDS = WATCH_SECONDS + 15
 _FORBIDDEN_RETRY_SECONDS = 30
+# An API server that has just started forbids everything until it has read the roles.
+_STARTING_SECONDS = 60
 _BACKGROUND = frozenset(kind.model for kind in KINDS if kind.background)
 
 
@@ -48,6 +50,11 @@ class _Source:
     heard_at: float = 0.0
     broken: bool = False
     may_have_appeared: asyncio.Event = field(default_factory=asyncio.Event)
+    refused_at: float | None = None
+
+    def refused_since(self) -> float:
+        self.refused_at = self.refused_at or time.monotonic()
+        return self.refused_at
 
 
 class Changes:
@@ -115,6 +122,10 @@ class Cache:
         source = next(source for source in self._sources if source.model is model)
         return paths.within(source.path or source.candidates[0], namespace, name)
 
+    def version_of(self, model: type[KubeObject]) -> int:
+        """The resourceVersion up to which a kind has been seen."""
+        return int(next(source for source in self._sources if source.model is model).resource_version or 0)
+
     @contextmanager
     def subscribe(self, node: str | None = None) -> Iterator[Changes]:
         """With a node, changes that belong to other nodes are left out."""
@@ -175,7 +186,12 @@ class Cache:
             except KubeError as error:
                 if error.status not in (403, 404) or not source.optional:
                     raise
-                if error.status == 403:
+                if error.status == 404:
+                    self.forbidden.discard(path)
+                elif source.path and time.monotonic() - source.refused_since() < _STARTING_SECONDS:
+                    # Believing it would empty the cache of the policy, the ledger and every gang.
+                    raise
+                else:
                     self.forbidden.add(path)
             else:
                 self.forbidden.discard(path)
@@ -211,7 +227,7 @@ class Cache:
 
     def _alive(self, source: _Source) -> None:
         was_stale = source.broken or time.monotonic() - source.heard_at >= STALE_SECONDS
-        source.heard_at, source.broken = time.monotonic(), False
+        source.heard_at, source.broken, source.refused_at = time.monotonic(), False, None
         if was_stale and source.model not in _BACKGROUND:
             self._wake(None)
 

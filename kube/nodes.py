@@ -43,9 +43,17 @@ class NodeStore:
         raw = await self._api.get(paths.node(name))
         return self._remember(raw) if raw else None
 
-    async def fetch_pods(self, name: str) -> list[Pod]:
-        pages = self._api.pages(paths.ALL_PODS, fieldSelector=f"spec.nodeName={name}")
-        return [Pod.model_validate(raw) async for page in pages for raw in page["items"]]
+    async def fetch_pods(self, name: str, *, cordoned: Node | None = None) -> list[Pod]:
+        """With the node as it was once cordoned, any answer from after that moment will do.
+
+        The API server then answers from its index, where it would otherwise read every pod in etcd.
+        """
+        query, seen = {"fieldSelector": f"spec.nodeName={name}"}, self._cache.version_of(Pod)
+        if cordoned and seen >= int(cordoned.resource_version):
+            query |= {"resourceVersion": str(seen), "resourceVersionMatch": "NotOlderThan"}
+        listed = await self._api.get(paths.ALL_PODS, **query)
+        assert listed is not None
+        return [Pod.model_validate(raw) for raw in listed["items"]]
 
     async def change(self, node: Node | None, decide: Callable[[Node], NodeChange | None]) -> Node | None:
         """Returns the node afterwards, or None if it is gone. A conflict repeats the decision."""

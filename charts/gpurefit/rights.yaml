@@ -51,7 +51,7 @@ podInit:
   managed:
     - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [patch]}
     - {apiGroups: [batch], resources: [jobs], verbs: [patch]}
-    - {apiGroups: [kueue.x-k8s.io], resources: [workloads, workloads/status], verbs: [patch]}
+    - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [patch]}
     - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [patch]}
     - {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [patch]}
     - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [patch]}

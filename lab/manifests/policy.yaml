@@ -35,3 +35,8 @@ remediation:
     FabricManagerNotRunning: {after: 2s}
     KubeletUnhealthy: {after: 2s}
     ContainerRuntimeUnhealthy: {after: 2s}
+podInit:
+  mode: enforce
+  limits: {placement: 60s, sandbox: 30s, imagePull: 60s, initContainers: 60s, crashing: 60s}
+  probeTimeout: 10s
+  releaseTimeout: 30s
