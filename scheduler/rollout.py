@@ -88,7 +88,12 @@ class _Assessment:
         elif record.aborted and nodes["active"]:
             self._hold("aborting", "waiting for the nodes in progress")
         elif record.aborted:
-            self._finish("aborted", "aborted by a person")
+            left = [
+                f"; {title} still names {target.reached}"
+                for title, target in record.targets.items()
+                if target.reached not in (None, target.before)
+            ]
+            self._finish("aborted", "aborted by a person" + "".join(left))
         elif not (nodes["waiting"] or nodes["active"] or nodes["skipped"]) and self.aim.reached:
             self._conclude()
         elif record.paused:
@@ -105,7 +110,7 @@ class _Assessment:
             self._pause(reason)
         elif self.aim.awaited:
             self._await_target(self.aim.awaited)
-        elif self.aim.changes and not nodes["waiting"]:
+        elif self.aim.changes and not nodes["waiting"] and (nodes["done"] or record.rolling_back):
             self._retarget()
         elif self._in_canary and nodes["waiting"]:
             self._canary()
@@ -194,9 +199,13 @@ class _Assessment:
             self._wait_for_stragglers()
 
     def _retarget(self) -> None:
-        self.rollout.retarget = self.aim.changes
         target, version = self.aim.changes[0]
-        self._await_target(f"setting {target.title} to {version}")
+        active = (self.snapshot.nodes.get(name) for name in self.nodes["active"])
+        if any(node and node.changed for node in active):
+            self._await_target(f"waiting for the nodes in progress, to set {target.title} to {version}")
+        else:
+            self.rollout.retarget = self.aim.changes
+            self._await_target(f"setting {target.title} to {version}")
 
     def _await_target(self, reason: str) -> None:
         self.rollout.phase, self.rollout.reason = "canary" if self._in_canary else "running", reason

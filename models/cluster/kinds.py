@@ -14,6 +14,15 @@ from models.cluster.groups import (
 )
 from models.cluster.kai import KaiPodGroup, KaiQueue, KaiTopology
 from models.cluster.node import Node
+from models.cluster.operators import (
+    ClusterPolicy,
+    ControllerRevision,
+    DaemonSet,
+    DeviceConfig,
+    KmmModule,
+    NodeModulesConfig,
+    NvidiaDriver,
+)
 from models.cluster.owners import Deployment, Job, JobSet, RayJob, ReplicaSet, StatefulSet
 from models.cluster.pod import DisruptionBudget, Pod, PriorityClass
 
@@ -53,6 +62,13 @@ KINDS = (
     Kind(CoschedulingPodGroup, "scheduling.x-k8s.io", "PodGroup", "podgroups", ("v1alpha1",)),
     Kind(RayCluster, "ray.io", "RayCluster", "rayclusters"),
     Kind(PyTorchJob, "kubeflow.org", "PyTorchJob", "pytorchjobs"),
+    Kind(ClusterPolicy, "nvidia.com", "ClusterPolicy", "clusterpolicies"),
+    Kind(NvidiaDriver, "nvidia.com", "NVIDIADriver", "nvidiadrivers", ("v1alpha1",)),
+    Kind(DaemonSet, "apps", "DaemonSet", "daemonsets"),
+    Kind(ControllerRevision, "apps", "ControllerRevision", "controllerrevisions"),
+    Kind(DeviceConfig, "amd.com", "DeviceConfig", "deviceconfigs", ("v1alpha1",)),
+    Kind(KmmModule, "kmm.sigs.x-k8s.io", "Module", "modules", ("v1beta1",)),
+    Kind(NodeModulesConfig, "kmm.sigs.x-k8s.io", "NodeModulesConfig", "nodemodulesconfigs", ("v1beta1",)),
     Kind(Job, "batch", "Job", "jobs", background=True),
     Kind(JobSet, "jobset.x-k8s.io", "JobSet", "jobsets", ("v1alpha2",), background=True),
     Kind(RayJob, "ray.io", "RayJob", "rayjobs", background=True),

@@ -9,7 +9,7 @@ from models import keys
 from models.cluster.node import Node, Taint
 from models.cluster.operators import DeviceConfig, KmmModule, LoadedModule, NodeModulesConfig
 from models.cluster.pod import Pod
-from models.snapshot import Snapshot
+from models.snapshot import Index, Snapshot
 from scheduler.gpus import published_devices, vendor_of
 from scheduler.operators.amd_versions import is_old_dra_driver, needs_new_dra_driver
 from scheduler.operators.backend import (
@@ -30,6 +30,8 @@ DRA_DRIVER = "dra-driver"
 _OPERAND = re.compile(
     rf"(.+)-({DRA_DRIVER}|device-plugin|node-labeller|metrics-exporter|test-runner|device-config-manager)"
 )
+# Only their existence, so that a change of status disturbs no remembered role.
+_CONFIGS: Index[DeviceConfig, bool] = Index(DeviceConfig, lambda config: config.key, lambda _: True)
 _KMM = "kmm.node.kubernetes.io/"
 _DEFAULT_SELECTOR = {"feature.node.kubernetes.io/amd-gpu": "true"}
 _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
@@ -40,7 +42,7 @@ _LABEL_VALUE = re.compile(r"[0-9A-Za-z]([-\w.]{0,61}[0-9A-Za-z])?", re.ASCII)
 def operand_kind(snapshot: Snapshot, pod: Pod) -> str | None:
     """Which of a DeviceConfig's six operands the pod is."""
     match = _OPERAND.fullmatch(pod.daemon_set or "")
-    return match[2] if match and snapshot.get(DeviceConfig, f"{pod.namespace}/{match[1]}") else None
+    return match[2] if match and snapshot.find(_CONFIGS, f"{pod.namespace}/{match[1]}") else None
 
 
 def is_kmm_worker(pod: Pod) -> bool:

@@ -147,7 +147,7 @@ class NvidiaBackend(Backend):
 
     def reboot_objections(self) -> Iterator[Objection]:
         # While NVIDIA's controller is on, driver-manager leaves cordons to it.
-        if self.owner and not self._operator_upgrades and self.pod_lifts_cordons:
+        if self.owner and not self._operator_upgrades and (self.pod is None or self.pod_lifts_cordons):
             yield from _manager_objections(self.owner)
 
     def limits(self, version: str) -> Iterator[str]:
@@ -183,7 +183,9 @@ class NvidiaBackend(Backend):
     @property
     def pod_must_go_before_a_reboot(self) -> bool:
         """A pod outlives a reboot, and runs its old driver-manager again."""
-        return self.pod_is_misconfigured or (self.pod_lifts_cordons and not self._operator_upgrades)
+        if self.owner is None or self._operator_upgrades or any(_manager_objections(self.owner)):
+            return False
+        return self.pod_is_misconfigured or self.pod_lifts_cordons
 
     def keeps_away(self, operand: Pod) -> bool:
         return pods.deploy_label(operand) is not None or super().keeps_away(operand)
