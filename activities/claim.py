@@ -52,6 +52,8 @@ class ClaimActivities(Activities):
 
     def _must_wait(self, request: ClaimRequest, node: Node, ledger: Ledger) -> bool:
         snapshot, policy = self.cluster.snapshot, self.cluster.policy
+        if any(visit.token == request.token for visit in node.history):
+            raise Refused("this claim has already been granted and ended")
         if request.version and node.name not in ledger.claims and (reason := reason_to_skip(node)):
             raise Refused(f"node: {node.name} is {reason}")
         return bool(

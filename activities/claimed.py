@@ -1,6 +1,7 @@
 """A node under a claim. Every step acts through this, and so checks the claim each time."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 from typing import TypeVar
 
@@ -79,7 +80,10 @@ class ClaimedNode:
         self.check_may_write()
 
         def while_ours(node: Node) -> NodeChange | None:
-            return decide(self._ours(node, self.cluster.ledger.cached))
+            change = decide(self._ours(node, self.cluster.ledger.cached))
+            if not (change and change.patch_for(node)):
+                return None
+            return replace(change, annotations={**change.annotations, keys.STEP: str(self.ticket.step)})
 
         return self._ours(await self.cluster.nodes.change(await self.current(), while_ours), None)
 
@@ -122,6 +126,10 @@ class ClaimedNode:
             raise Abandoned("the node has been released")
         if self._cordoned and node.token != self.claim.token:
             raise Abandoned("someone removed the claim from the node")
-        if node.token == self.claim.token and not node.unschedulable:
-            raise Abandoned("someone lifted our cordon")
+        if node.token == self.claim.token:
+            latest = node.annotations.get(keys.STEP, "")
+            if latest.isdecimal() and int(latest) > self.ticket.step:
+                raise Abandoned("a later step has the node")
+            if not node.unschedulable:
+                raise Abandoned("someone lifted our cordon")
         return node

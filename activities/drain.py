@@ -20,6 +20,7 @@ from models.cluster.pod import Pod
 from models.history import State
 from models.steps import Step
 from scheduler.drain import budgets_of, next_drain_step, operands_to_stop
+from scheduler.windows import window_refusal
 
 # As kubectl does. A change to the pod's PodDisruptionBudget retries at once.
 RETRY_REFUSED = timedelta(seconds=5)
@@ -37,7 +38,21 @@ class DrainActivities(Activities):
         await claimed.enter(State.DRAINING, "evicting pods")
         repairing = claimed.claim.purpose == "repair"
         drain = Drain(claimed, step.deadline, stop_operands=step.stop_operands, kubelet_may_be_dead=repairing)
-        return (await drain.run()).boot_id
+        node = await drain.run()
+        return (await self._until_window_opens(claimed) or node).boot_id
+
+    async def _until_window_opens(self, claimed: ClaimedNode) -> Node | None:
+        """A node that was cordoned early can run empty at any hour. Returns it if it had to wait."""
+        evict_after, node = claimed.claim.evict_after, None
+        upgrade = self.cluster.ledger.cached.upgrades.get(claimed.claim.upgrade or "")
+        if evict_after is None or (upgrade and upgrade.spec.urgent):
+            return None
+        with self.cluster.cache.subscribe(claimed.name) as changes:
+            while now() < evict_after and (closed := window_refusal(self.cluster.policy, now())):
+                await claimed.show(closed[0])
+                await changes.wait(closed[1], evict_after)
+                claimed.check_may_disrupt(node := await claimed.current())
+        return node
 
 
 class Drain:
@@ -63,13 +78,14 @@ class Drain:
     async def run(self) -> Node:
         """Returns the node once the API server itself shows it empty."""
         claimed = self._claimed
+        cordoned = await claimed.current()
         with self._cluster.cache.subscribe(claimed.name) as changes:
             while True:
                 self._wake_at = [self._deadline]
                 node = await claimed.current()
                 left = await self._round(node, None)
                 if left is None:
-                    pods = await self._cluster.nodes.fetch_pods(claimed.name)
+                    pods = await self._cluster.nodes.fetch_pods(claimed.name, cordoned=cordoned)
                     node = await claimed.fetch()
                     if (left := await self._round(node, pods)) is None:
                         return node

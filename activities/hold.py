@@ -31,4 +31,10 @@ class HoldActivities(Activities):
         self, spec: MaintenanceSpec, decide: Callable[[Node], NodeChange | None]
     ) -> Node | None:
         node_to_work_on(self.cluster, spec.node)
-        return await self.cluster.nodes.change(await self.cluster.nodes.fetch(spec.node), decide)
+        asked_at = activity.info().scheduled_time
+
+        def unless_overtaken(node: Node) -> NodeChange | None:
+            later = any(visit.purpose == "maintenance" and visit.since > asked_at for visit in node.history)
+            return None if later else decide(node)
+
+        return await self.cluster.nodes.change(await self.cluster.nodes.fetch(spec.node), unless_overtaken)

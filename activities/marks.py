@@ -8,7 +8,7 @@ from models.incident import Incident
 from scheduler.neighbours import opt_back_in, opt_out
 from scheduler.wording import stamp
 
-CLAIM_MARKS = dict.fromkeys([keys.TOKEN, keys.CLAIM, keys.POWER])
+CLAIM_MARKS = dict.fromkeys([keys.TOKEN, keys.CLAIM, keys.STEP, keys.POWER])
 OPERANDS_BACK = {keys.DRIVER_CHANGE_TAINT: None}
 _OUT_MARKS = dict.fromkeys([keys.OWNER, keys.REASON, keys.SINCE, keys.BASELINE, keys.CORDONED, keys.CHANGED])
 

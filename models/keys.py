@@ -22,6 +22,7 @@ SINCE = "gpurefit/since"
 CORDONED = "gpurefit/cordoned"
 CHANGED = "gpurefit/changed"
 CLAIM = "gpurefit/claim"
+STEP = "gpurefit/step"
 BASELINE = "gpurefit/baseline"
 HOLD = "gpurefit/hold"
 # "<boot ID> <reason>": pods cannot start on the node. It is a fault for as long as that boot lasts.
@@ -55,6 +56,12 @@ TEST_CONFIG = "gpurefit/test-config"
 # Annotations of users' pods and workloads.
 INIT_TIMEOUT = "gpurefit/init-timeout"
 INIT_ATTEMPTS = "gpurefit/init-attempts"
+INIT_LIMITS = "gpurefit/init-limits"
+LAST_RETRY = "gpurefit/init-last-retry"
+# It was switched off only to be switched on again. Set and removed in the same patches as the switch.
+REQUEUING = "gpurefit/init-requeuing"
+# It was running when its deadline passed, so the deadline does not apply to later pods.
+INITIALIZED = "gpurefit/initialized"
 DO_NOT_DISRUPT_UNTIL = "gpurefit/do-not-disrupt-until"
 CHECKPOINT_NOTICE = "gpurefit/checkpoint-notice"
 CHECKPOINT_REQUESTED = "gpurefit/checkpoint-requested"

@@ -7,14 +7,6 @@ from pydantic import AwareDatetime, Field, ValidationError
 
 from models.values import Input, Name, Record
 
-# Annotations of users' workloads, beside keys.INIT_TIMEOUT and keys.INIT_ATTEMPTS.
-INIT_LIMITS = "gpurefit/init-limits"
-LAST_RETRY = "gpurefit/init-last-retry"
-# It was switched off only to be switched on again. Set and removed in the same patches as the switch.
-REQUEUING = "gpurefit/init-requeuing"
-# It was running when its deadline passed, so the deadline does not apply to later pods.
-INITIALIZED = "gpurefit/initialized"
-
 START_PROBE = "start-probe"
 
 Phase = Literal[

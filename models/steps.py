@@ -48,6 +48,8 @@ class Ticket(Record):
     """Whether the node came with a change that was never validated."""
     roll_back: bool = False
     """Whether a failure after the install is answered by installing `previous`."""
+    step: int = 0
+    """Counts the steps under this claim. The node shows the last to write, which shuts out earlier ones."""
     incident: Incident | None = None
     """What a repair is for."""
     tried: list[Rung] = []
@@ -117,8 +119,6 @@ class NodeStatus(Record):
 
 class Steering(Record):
     spec: UpgradeSpec
-    attempt: str
-    """Unique to this request."""
     commands: list[Command] = []
 
 

@@ -51,11 +51,11 @@ class GpuUse(NamedTuple):
 
 def fleet(snapshot: Snapshot, policy: Policy) -> dict[str, Node]:
     """The GPU nodes in the policy's scope. A node stays one while its driver is down."""
-    return {name: node for name, node in snapshot.nodes.items() if _in_fleet(snapshot, policy, name)}
+    return {name: node for name, node in snapshot.nodes.items() if in_fleet(snapshot, policy, name)}
 
 
 @remembered
-def _in_fleet(snapshot: Snapshot, policy: Policy, name: str) -> bool:
+def in_fleet(snapshot: Snapshot, policy: Policy, name: str) -> bool:
     node = snapshot.get(Node, name)
     if node is None or not policy.scope.node_selector.items() <= node.labels.items():
         return False

@@ -10,19 +10,12 @@ from models.incident import Finding
 from models.ledger import Ledger
 from models.policy import Policy
 from models.policy.remediation import ONLY_OBSERVING
-from models.snapshot import Snapshot
 from models.values import roughly, share_of
-from scheduler.gpus import _in_fleet
 from scheduler.neighbours import other_actor
 from scheduler.steering import halted
 from scheduler.wording import counted, some
 
 _WAITING = (State.FAULTY, State.AWAITING_APPROVAL, State.AWAITING_WORK)
-
-
-def in_fleet(snapshot: Snapshot, policy: Policy, name: str) -> bool:
-    """`fleet` for one node, without a look at the others."""
-    return _in_fleet(snapshot, policy, name)
 
 
 def awaits_repair(node: Node) -> bool:

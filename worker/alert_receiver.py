@@ -21,8 +21,8 @@ from models.document import InputError
 from models.incident import write_alerts
 from scheduler.alerts import Message, Report, alert_of, with_reports
 from scheduler.fault_table import rule_for
+from scheduler.gpus import in_fleet
 from scheduler.health import alert_finding, repairs_enforced
-from scheduler.triage import in_fleet
 
 log = logging.getLogger(__name__)
 

@@ -23,11 +23,11 @@ from models.ledger import Breaker, Ledger
 from models.policy import Policy
 from models.stored import our_configmap
 from scheduler.faults import explain
-from scheduler.gpus import gpu_count
+from scheduler.gpus import gpu_count, in_fleet
 from scheduler.health import counts_from, expected_gpus, gpu_layout, node_faults, repairs_enforced
 from scheduler.neighbours import KURED_REBOOTING
 from scheduler.standing import driver_version
-from scheduler.triage import counted_since, in_fleet, last_faulted, reason_to_leave, repairs_halted, storm
+from scheduler.triage import counted_since, last_faulted, reason_to_leave, repairs_halted, storm
 from scheduler.validation import baseline_of
 from worker.fault_metrics import FaultMetrics
 from worker.repair_starter import RepairStarter

@@ -85,7 +85,7 @@ class DriverUpgrade:
 
     async def _hand_over_commands(self, *, begin: bool = False) -> None:
         commands = list(self._commands)
-        request = Steering(spec=self.spec, attempt=workflow.uuid4().hex[:8], commands=commands)
+        request = Steering(spec=self.spec, commands=commands)
         if begin:
             await call(RolloutActivities.begin_upgrade, request, waits=True, summary="preflight")
         else:

@@ -116,6 +116,7 @@ class NodeWorkflow:
         """Runs a step under a deadline. Time spent stopped does not count: the step starts afresh."""
         while True:
             self.progress.step, self.progress.deadline = name, workflow.now() + limit
+            self.ticket.step += 1
             step = Step(ticket=self.ticket, deadline=self.progress.deadline, **details)
             patience = limit + self.ticket.limits.drain + _OUTAGE_ALLOWANCE
             try:

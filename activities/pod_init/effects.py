@@ -12,13 +12,13 @@ from models.cluster.groups import KueueWorkload
 from models.cluster.kinds import KIND_OF
 from models.cluster.owners import PodOwner
 from models.ledger import Breaker, Ledger
-from models.pod_init import INITIALIZED, LAST_RETRY, REQUEUING, LastRetry, read_last_retry
+from models.pod_init import LastRetry, read_last_retry
 from scheduler.pod_init.clocks import Clock
 from scheduler.pod_init.scope import has_been_ready
 from scheduler.pod_init.verdict import Ruling, attempts_before
 from scheduler.pod_init.workload import Workload
 
-_NO_RETRIES = {keys.INIT_ATTEMPTS: None, LAST_RETRY: None}
+_NO_RETRIES = {keys.INIT_ATTEMPTS: None, keys.LAST_RETRY: None}
 
 
 async def carry_out(cluster: Cluster, workload: Workload, ruling: Ruling) -> None:
@@ -61,15 +61,15 @@ async def tell(cluster: Cluster, workload: Workload, ruling: Ruling, reason: str
 async def finish_requeue(cluster: Cluster, workload: Workload) -> None:
     record = _record(workload)
     notes: dict[str, str | None] = {}
-    if last := read_last_retry(record.annotations.get(LAST_RETRY)):
+    if last := read_last_retry(record.annotations.get(keys.LAST_RETRY)):
         # Should the same pods still be there, the next requeue counts as another.
-        notes[LAST_RETRY] = LastRetry(at=last.at).model_dump_json(exclude_none=True)
-    await _note_and_switch(cluster, workload, notes, {REQUEUING: None}, on=True)
+        notes[keys.LAST_RETRY] = LastRetry(at=last.at).model_dump_json(exclude_none=True)
+    await _note_and_switch(cluster, workload, notes, {keys.REQUEUING: None}, on=True)
 
 
 async def mark_initialized(cluster: Cluster, workload: Workload) -> None:
     record = _record(workload)
-    await workloads.change(cluster, record, {INITIALIZED: record.uid})
+    await workloads.change(cluster, record, {keys.INITIALIZED: record.uid})
 
 
 async def open_breaker(cluster: Cluster, reason: str) -> None:
@@ -92,7 +92,7 @@ async def _recreate_pods(cluster: Cluster, clock: Clock, ruling: Ruling) -> None
 
 
 async def _begin_requeue(cluster: Cluster, clock: Clock) -> None:
-    mark = {REQUEUING: _switch(clock.workload).uid}
+    mark = {keys.REQUEUING: _switch(clock.workload).uid}
     await _note_and_switch(cluster, clock.workload, _counted(clock), mark, on=False)
 
 
@@ -118,7 +118,10 @@ async def _note_and_switch(
 
 def _counted(clock: Clock) -> workloads.Notes:
     last = LastRetry(at=now(), covers=clock.after(0.5))
-    return {keys.INIT_ATTEMPTS: str(attempts_before(clock, now()) + 1), LAST_RETRY: last.model_dump_json()}
+    return {
+        keys.INIT_ATTEMPTS: str(attempts_before(clock, now()) + 1),
+        keys.LAST_RETRY: last.model_dump_json(),
+    }
 
 
 def _how_to_resume(clock: Clock) -> str:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import yaml
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATION_PART = r"(\d+(?:\.\d+)?)(ms|[smhd])"
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_DURATION_PART = r"(\d+(?:\.\d+)?)(ms|[smhdw])"
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,9 @@ class Policy:
     max_parallel: int = 50
     allows_force: bool = False
     sets_grace_period: bool = False
+    times_pods: bool = False
+    init_deadline: float | None = None
+    """The shortest initialization deadline that the policy gives any workload, in seconds."""
 
 
 def read_policy(text: str) -> Policy | None:
@@ -24,7 +27,17 @@ def read_policy(text: str) -> Policy | None:
     try:
         document = yaml.safe_load(text) or {}
         budget, drain = document.get("budget") or {}, document.get("drain") or {}
+        pods = document.get("podInit") or {}
+        deadlines = [
+            pods.get("deadline"),
+            *pods.get("namespaceDeadlines", {}).values(),
+            *pods.get("queueDeadlines", {}).values(),
+        ]
         policy = Policy(
+            times_pods=document.get("mode") == pods.get("mode") == "enforce",
+            init_deadline=min(
+                filter(None, (duration_seconds(str(each)) for each in deadlines)), default=None
+            ),
             enforces=document.get("mode") == "enforce",
             max_unavailable=str(budget.get("maxUnavailable", Policy.max_unavailable)),
             max_parallel=int(budget.get("maxParallel", Policy.max_parallel)),

@@ -26,6 +26,7 @@ def pod_facts(pod: Object) -> Object:
         "node": pod["spec"].get("nodeName"),
         "created": pod["metadata"]["creationTimestamp"],
         "initTimeout": objects.annotations(pod).get(names.INIT_TIMEOUT),
+        "ready": objects.is_ready(pod),
         "finished": objects.is_finished(pod),
         "terminating": objects.is_terminating(pod),
         "claims": objects.holds_claims(pod),

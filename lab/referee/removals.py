@@ -41,6 +41,7 @@ def removals(evidence: Evidence) -> Iterator[Removal]:
 
 def disruption_budgets_respected(evidence: Evidence) -> Iterator[str]:
     power_cycles = evidence.journal_entries("power-cycle")
+    once_ready = {each.uid for each in evidence.changes if each.kind == "pod" and each.facts["ready"]}
     for removal in removals(evidence):
         write, pod = removal.write, removal.pod
         evicted = write.resource == "pods/eviction"
@@ -51,7 +52,10 @@ def disruption_budgets_respected(evidence: Evidence) -> Iterator[str]:
         policies = evidence.policies_around(write.at)
         allowed = any(policy.allows_force or (evicted and policy.sets_grace_period) for policy in policies)
         cycled = any(e["node"] == pod["node"] and _created(pod) <= e["at"] <= write.at for e in power_cycles)
-        if not (allowed or cycled):
+        # A pod that never was Ready counts towards no budget, and its timeout may delete it.
+        named = write.request.get("preconditions", {}).get("uid")
+        stalled = named and named not in once_ready and write.request.get("gracePeriodSeconds") != 0
+        if not (allowed or cycled or (stalled and any(policy.times_pods for policy in policies))):
             how = "evicted with no grace period" if evicted else "deleted, not evicted"
             yield f"{pod['name']} was {how}, and the policy does not set drain.forceAfterTimeout"
 
@@ -61,7 +65,8 @@ def queued_pods_left_alone(evidence: Evidence) -> Iterator[str]:
         pod = removal.pod
         if pod["node"] or pod["engine"] or pod["daemon"]:
             continue
-        timeout = duration_seconds(pod["initTimeout"] or "")
+        by_policy = (policy.init_deadline for policy in evidence.policies_around(removal.write.at))
+        timeout = duration_seconds(pod["initTimeout"] or "") or min(filter(None, by_policy), default=None)
         if timeout is None:
             yield f"{pod['name']} was removed while it waited for a node, and has no initialization deadline"
         elif (early := _created(pod) + timeout - removal.write.at) > 0:

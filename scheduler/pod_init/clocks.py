@@ -10,7 +10,7 @@ from models import keys
 from models.cluster.groups import KueueWorkload
 from models.cluster.owners import Job
 from models.cluster.pod import Pod
-from models.pod_init import INIT_LIMITS, INITIALIZED, Phase
+from models.pod_init import Phase
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.values import parse_duration
@@ -134,7 +134,7 @@ def _podless_stall(workload: Workload, queued: KueueWorkload) -> Stall | None:
 
 def _has_started(workload: Workload) -> bool:
     """The deadline is for starting: a job that has run for days may wait again after losing a pod."""
-    if workload.record and workload.record.annotations.get(INITIALIZED) == workload.record.uid:
+    if workload.record and workload.record.annotations.get(keys.INITIALIZED) == workload.record.uid:
         return True
     ready = workload.queued.condition("PodsReady") if workload.queued else None
     if ready and (ready.status == "True" or ready.reason == "WaitForRecovery"):
@@ -149,14 +149,14 @@ def _limit(
     if phase not in _LIMITS or (policy.pod_init.defer_to_kueue and ready and ready.status == "False"):
         return None
     limit: timedelta = getattr(policy.pod_init.limits, _LIMITS[phase])
-    text = next(_annotated(workload, pod, INIT_LIMITS), "")
+    text = next(_annotated(workload, pod, keys.INIT_LIMITS), "")
     for entry in filter(None, text[:500].split(",")):
         name, _, value = entry.strip().partition("=")
         if name not in map(to_camel, _LIMITS.values()):
-            problems.append(f"{INIT_LIMITS}: {quoted(name)} is not a phase limit, and is ignored")
+            problems.append(f"{keys.INIT_LIMITS}: {quoted(name)} is not a phase limit, and is ignored")
         elif name == to_camel(_LIMITS[phase]):
             # Only longer: with a shorter one, a tenant could make a sound node look stuck.
-            limit = max(limit, _duration(INIT_LIMITS, value, problems) or limit)
+            limit = max(limit, _duration(keys.INIT_LIMITS, value, problems) or limit)
     return limit
 
 

@@ -9,7 +9,7 @@ from models.cluster.groups import KueueWorkload, PyTorchJob, RayCluster
 from models.cluster.owners import Job, PodOwner, ReplicaSet, StatefulSet
 from models.cluster.pod import Pod
 from models.ledger import Ledger
-from models.pod_init import LAST_RETRY, REQUEUING, Action, Verdict, read_last_retry
+from models.pod_init import Action, Verdict, read_last_retry
 from models.values import roughly
 from scheduler.gangs import Gang, gang_of
 from scheduler.pod_init.blame import Survey
@@ -113,7 +113,7 @@ def initialized_at(survey: Survey, pod: Pod, workload: Workload) -> datetime | N
 
 def is_requeuing(switch: KueueWorkload | PodOwner) -> bool:
     # By UID, as a copy of the manifest carries the annotation too.
-    return switch.annotations.get(REQUEUING) == switch.uid
+    return switch.annotations.get(keys.REQUEUING) == switch.uid
 
 
 def attempts_before(clock: Clock, now: datetime) -> int:
@@ -121,7 +121,7 @@ def attempts_before(clock: Clock, now: datetime) -> int:
     record = clock.workload.record
     notes = record.annotations if record else {}
     count = whole_number(notes.get(keys.INIT_ATTEMPTS), 10**9) or 0
-    last = read_last_retry(notes.get(LAST_RETRY))
+    last = read_last_retry(notes.get(keys.LAST_RETRY))
     if last and not clock.workload.can_be_switched_off and now - last.at > _SERVICES_FORGET_AFTER:
         return 0
     if last and last.covers and clock.stall.since and clock.stall.since < last.covers:

@@ -145,8 +145,6 @@ def admitted_ray_job_without_pods(lab, version):
 
 
 def test_without_kueue_each_phase_is_observed_then_retried_or_stopped(lab, sre):
-    # The referee takes every deletion of a bound pod for a drain that bypassed eviction.
-    lab.expect_violation(7)
     time_pods(lab, mode="observe")
     stalls = ("sandbox", "pull", "init", "crash", "missing-secret")
     manifests = {stall: stuck_pods.job(stall, WORK, stall=stall, node=N0) for stall in stalls}
@@ -252,7 +250,6 @@ def test_a_new_worker_finishes_a_requeue_keeps_the_clocks_and_removes_a_lost_pro
 
 
 def test_a_gang_with_no_switch_is_recreated_whole_and_an_ignored_suspension_is_reported(lab, sre):
-    lab.expect_violation(7)
     crds.install(lab.api, crds.PYTORCH_JOB)
     time_pods(lab, mode="observe")
     lab.annotate(N1, {STALL: "pull"})
