@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-vm lint generate chaos
+.PHONY: install demo test test-vm lint generate chaos bench
 
 install: $(INSTALLED)
 
@@ -35,3 +35,15 @@ generate: install
 # Every fault test, with the forms that are too slow for CI.
 chaos: install
 	GPUREFIT_CHAOS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/chaos tests/e2e
+
+# About half an hour, on a machine with nothing else to do. docs/performance.md names the traces.
+TRACES ?= ../shared/traces
+bench: install
+	$(BIN)/python -m benchmarks.planning
+	$(BIN)/python -m benchmarks.gangs
+	$(BIN)/python -m benchmarks.upgrade --work 5
+	$(BIN)/python -m benchmarks.upgrade --work 30
+	$(BIN)/python -m benchmarks.fault_to_cordon
+	$(BIN)/python -m benchmarks.queued_pods
+	$(BIN)/python -m benchmarks.philly $(TRACES)/philly-jobs.csv
+	$(BIN)/python -m benchmarks.fault_replay $(TRACES)/infinitehbd-faults.json --patience 900
