@@ -3,7 +3,6 @@
 from temporalio import activity
 
 from activities.base import Activities, calling_workflow, now
-from activities.drivers import driver_for
 from activities.errors import Refused
 from kube.cluster import Cluster
 from models.cluster.node import Node
@@ -12,6 +11,8 @@ from models.ledger import Claim, Ledger
 from models.policy import OBSERVING
 from models.steps import ClaimRequest, Limits, Ticket
 from scheduler.admission import claim_halted, claim_obstacle, gpu_node
+from scheduler.gpus import vendor_of
+from scheduler.operators import backend_of
 from scheduler.standing import driver_version, reason_to_skip
 from scheduler.steering import version_refusal
 from scheduler.windows import window_refusal
@@ -89,13 +90,13 @@ def node_to_work_on(cluster: Cluster, name: str) -> Node:
 
 def ticket_for(cluster: Cluster, name: str, claim: Claim) -> Ticket:
     policy, node = cluster.policy, cluster.snapshot.nodes.get(name)
+    backend = backend_of(cluster.snapshot, policy, node) if node else None
     return Ticket(
         node=name,
         claim=claim,
-        limits=Limits.of(policy),
+        limits=Limits.of(policy, vendor_of(cluster.snapshot, node) if node else None),
         previous=driver_version(node, policy) if node else None,
         changed=bool(node and node.changed),
-        roll_back=bool(
-            node and policy.upgrade.on_failure == "rollback" and driver_for(cluster, node).rolls_back_one_node
-        ),
+        roll_back=bool(backend and backend.rolls_back_one_node and policy.upgrade.on_failure == "rollback"),
+        reboots=backend is None or backend.reboots,
     )

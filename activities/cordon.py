@@ -4,7 +4,7 @@ from temporalio import activity
 
 from activities.base import Activities
 from activities.claimed import ClaimedNode
-from activities.errors import Withdrawn
+from activities.errors import Failed, Withdrawn
 from kube.nodes import NodeChange
 from models import keys
 from models.cluster.node import Node
@@ -12,6 +12,7 @@ from models.history import State, read_baseline
 from models.steps import Ticket
 from scheduler.health import expected_gpus
 from scheduler.neighbours import opt_out
+from scheduler.operators import backend_of
 from scheduler.standing import is_parked, reason_to_skip
 from scheduler.triage import awaits_repair
 from scheduler.validation import baseline_of
@@ -30,6 +31,10 @@ class CordonActivities(Activities):
                 raise Withdrawn(reason)
             if claim.purpose == "repair" and not (claim.by_person or awaits_repair(node)):
                 raise Withdrawn("the node no longer waits for a repair")
+            backend = backend_of(self.cluster.snapshot, self.cluster.policy, node)
+            if not node.unschedulable and (objection := next(backend.cordon_objections(), None)):
+                # An upgrade pauses for the same reason, and will take the node again.
+                raise (Withdrawn if claim.purpose == "upgrade" else Failed)(str(objection))
             # A parked node is still under our cordon, and must get back what it had before that.
             parked = is_parked(node)
             baseline = read_baseline(node.annotations.get(keys.BASELINE)) if parked else None

@@ -8,25 +8,27 @@ from temporalio import activity
 
 from activities.base import Activities, now
 from activities.claimed import ClaimedNode
-from activities.errors import Failed
+from activities.errors import Failed, Withdrawn
 from kube import paths
 from kube.api import Json, KubeError
 from kube.events import leave_event
 from kube.lookups import kubelet_is_silent
 from kube.nodes import NodeChange
 from models import keys
-from models.cluster.node import Node, Taint
+from models.cluster.node import Node
 from models.cluster.pod import Pod
 from models.history import State
 from models.steps import Step
-from scheduler.drain import budgets_of, next_drain_step, operands_to_stop
+from scheduler.drain import budgets_of, next_drain_step
+from scheduler.operators import backend_of
+from scheduler.operators.operands import next_operands
+from scheduler.operators.preflight import node_obstacle
 from scheduler.windows import window_refusal
 
 # As kubectl does. A change to the pod's PodDisruptionBudget retries at once.
 RETRY_REFUSED = timedelta(seconds=5)
 # A pod that is merely shutting down is not worth a write to the node until it has taken this long.
 SHOW_AFTER = timedelta(seconds=2)
-_DRIVER_CHANGE = Taint(key=keys.DRIVER_CHANGE_TAINT, effect="NoSchedule")
 
 
 class DrainActivities(Activities):
@@ -34,7 +36,16 @@ class DrainActivities(Activities):
     async def drain(self, step: Step) -> str:
         """Returns the boot ID of the empty node."""
         claimed = ClaimedNode(self.cluster, step.ticket)
-        claimed.check_may_disrupt(await claimed.current())
+        node = await claimed.current()
+        claimed.check_may_disrupt(node)
+        # No job is lost for work that the node's GPU operator would then spoil.
+        snapshot, policy, version = self.cluster.snapshot, self.cluster.policy, claimed.claim.version
+        if version and (obstacle := node_obstacle(snapshot, policy, node, version)):
+            raise Withdrawn(obstacle)
+        if step.stop_operands and (
+            objection := next(backend_of(snapshot, policy, node).reboot_objections(), None)
+        ):
+            raise Failed(str(objection))
         await claimed.enter(State.DRAINING, "evicting pods")
         repairing = claimed.claim.purpose == "repair"
         drain = Drain(claimed, step.deadline, stop_operands=step.stop_operands, kubelet_may_be_dead=repairing)
@@ -146,9 +157,8 @@ class Drain:
     async def _remove_operands(self, node: Node, pods: Collection[Pod] | None) -> str | None:
         if not self._stop_operands:
             return None
-        # Their DaemonSets tolerate a cordon, and would bring them straight back.
-        await self._claimed.change(lambda _: NodeChange(taints={_DRIVER_CHANGE.key: _DRIVER_CHANGE}))
-        operands = operands_to_stop(self._cluster.snapshot, self._cluster.policy, node.name, pods=pods)
+        barrier, operands = next_operands(self._cluster.snapshot, self._cluster.policy, node, pods)
+        await self._claimed.change(lambda _: NodeChange(labels=barrier.labels, taints=barrier.taints))
         await asyncio.gather(*(self._delete(pod) for pod in operands if not pod.deleted_at))
         if operands:
             return f"waiting for operand {_first_few(sorted(pod.key for pod in operands))} to stop"

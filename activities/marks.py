@@ -1,15 +1,17 @@
 """The marks that take a node out of service, and their removal."""
 
+from collections.abc import Mapping
+
 from kube.nodes import NodeChange
 from models import keys
 from models.cluster.node import Node
 from models.history import Baseline, State
 from models.incident import Incident
 from scheduler.neighbours import opt_back_in, opt_out
+from scheduler.operators.operands import lifted
 from scheduler.wording import stamp
 
 CLAIM_MARKS = dict.fromkeys([keys.TOKEN, keys.CLAIM, keys.STEP, keys.POWER])
-OPERANDS_BACK = {keys.DRIVER_CHANGE_TAINT: None}
 _OUT_MARKS = dict.fromkeys([keys.OWNER, keys.REASON, keys.SINCE, keys.BASELINE, keys.CORDONED, keys.CHANGED])
 
 
@@ -45,4 +47,15 @@ def back_in_service(node: Node, also: dict[str, str | None]) -> NodeChange:
         # Where a person has lifted the cordon, the incident stays to show what was overruled.
         annotations[keys.INCIDENT] = None
     ours = keys.CORDONED in node.annotations
-    return NodeChange(labels | {keys.STATE: None}, annotations | also, OPERANDS_BACK, False if ours else None)
+    return operands_back(node, labels | {keys.STATE: None}, annotations | also, False if ours else None)
+
+
+def operands_back(
+    node: Node,
+    labels: Mapping[str, str | None],
+    annotations: Mapping[str, str | None],
+    unschedulable: bool | None = None,
+) -> NodeChange:
+    """That change, and with it the removal of whatever kept the node's operands away."""
+    undo = lifted(node)
+    return NodeChange({**undo.labels, **labels}, annotations, undo.taints, unschedulable)

@@ -5,6 +5,7 @@ from temporalio import activity
 from activities.base import Activities, now
 from activities.claimed import ClaimedNode, Waiting
 from activities.drain import Drain
+from activities.drivers import driver_for
 from activities.errors import Abandoned, Failed
 from activities.host.task import HostTask, script
 from kube.nodes import NodeChange
@@ -31,7 +32,11 @@ class RebootActivities(Activities):
                 raise Failed("the node is not Ready")
             await Drain(claimed, now() + step.ticket.limits.drain, stop_operands=True).run()
             changed = NodeChange(annotations={keys.CHANGED: "true"})
-            await claimed.enter(State.REBOOTING, f"syncing and rebooting from boot {step.boot_id}", changed)
+            node = await claimed.enter(
+                State.REBOOTING, f"syncing and rebooting from boot {step.boot_id}", changed
+            )
+            if await driver_for(self.cluster, node).prepare_reboot(claimed, node, step.deadline):
+                await Drain(claimed, now() + step.ticket.limits.drain, stop_operands=True).run()
             await task.start(
                 step.deadline, expires=now() + policy.host.start_timeout + policy.reboot.pull_wait
             )

@@ -1,7 +1,7 @@
 """The one write that ends a claim on its node."""
 
 from activities.base import now
-from activities.marks import CLAIM_MARKS, OPERANDS_BACK, back_in_service, incident_marks
+from activities.marks import CLAIM_MARKS, back_in_service, incident_marks, operands_back
 from kube.cluster import Cluster
 from kube.events import digest
 from kube.nodes import NodeChange
@@ -60,17 +60,15 @@ def settle(cluster: Cluster, node: Node, request: Release, lingering: str | None
             marks[keys.INCIDENT] = latest.model_dump_json(exclude_defaults=True)
         else:
             marks[keys.INCIDENT] = None
-        return NodeChange(
-            {keys.STATE: State.QUARANTINED if quarantine else State.HELD}, marks, OPERANDS_BACK, True
-        )
+        return operands_back(node, {keys.STATE: State.QUARANTINED if quarantine else State.HELD}, marks, True)
     if goes_on and outcome == Outcome.PAUSED:
         marks |= {keys.REASON: reason, keys.CHANGED: "true"}
-        return NodeChange({keys.STATE: State.AWAITING_WORK}, marks, OPERANDS_BACK)
+        return operands_back(node, {keys.STATE: State.AWAITING_WORK}, marks)
     if goes_on or (faults and node.unschedulable and keys.CORDONED in node.annotations):
         # It stays cordoned: new work must not land between this owner and the repair.
         fresh = Incident(id=digest(node.token, "next"), boot_id=node.boot_id, since=now(), faults=faults)
         marks |= incident_marks(node, fresh) | {keys.CHANGED: None if may_return(node, request) else "true"}
-        return NodeChange({keys.STATE: State.FAULTY}, marks, OPERANDS_BACK)
+        return operands_back(node, {keys.STATE: State.FAULTY}, marks)
     return back_in_service(node, marks)
 
 

@@ -8,14 +8,15 @@ from activities.base import Activities, now
 from activities.claimed import ClaimedNode, Waiting
 from activities.drivers import driver_for
 from activities.errors import Failed
-from activities.jobs import NodeJob
-from kube.nodes import NodeChange
-from models import keys
+from activities.marks import operands_back
+from activities.node_test import run_test
 from models.cluster.node import Node
 from models.history import State
 from models.steps import Step, Validated
 from scheduler.fault_table import rule_for
+from scheduler.gpus import vendor_of
 from scheduler.health import node_faults, repairs_enforced
+from scheduler.operators import backend_of
 from scheduler.validation import shortfall
 
 
@@ -23,8 +24,7 @@ class ValidateActivities(Activities):
     @activity.defn
     async def validate(self, step: Step) -> Validated:
         cluster, claimed = self.cluster, ClaimedNode(self.cluster, step.ticket)
-        let_operands_back = NodeChange(taints={keys.DRIVER_CHANGE_TAINT: None})
-        await claimed.enter(State.VALIDATING, "checking the driver, GPUs and operands", let_operands_back)
+        await claimed.enter(State.VALIDATING, "checking the driver, GPUs and operands")
         probed = await claimed.wait(
             step.deadline, lambda node: node if node.ready else Waiting("the node is not Ready")
         )
@@ -32,12 +32,15 @@ class ValidateActivities(Activities):
         versions = await driver_for(cluster, probed).loaded_versions(claimed, probed, step.deadline)
         if step.version and step.version not in versions:
             raise Failed(f"the node loaded driver {' / '.join(versions) or 'none'}, not {step.version}")
+        # Only now: until the driver is up, NVIDIA's driver-manager may write back the labels that it found.
+        await claimed.change(lambda node: operands_back(node, {}, {}))
 
         def whole(node: Node) -> Waiting | None:
             if node.boot_id != probed.boot_id:
                 raise Failed("the node rebooted during its validation")
             claimed.check_no_other_fault(node)
-            lack = shortfall(cluster.snapshot, cluster.policy, node, claimed.baseline(node))
+            lack = backend_of(cluster.snapshot, cluster.policy, node).shortfall()
+            lack = lack or shortfall(cluster.snapshot, cluster.policy, node, claimed.baseline(node))
             return Waiting(lack) if lack else None
 
         await claimed.wait(step.deadline, whole)
@@ -48,13 +51,9 @@ class ValidateActivities(Activities):
     @activity.defn
     async def run_test_job(self, step: Step) -> None:
         claimed = ClaimedNode(self.cluster, step.ticket)
-        if (spec := self.cluster.policy.validation.job) is None:
-            return
-        node = await claimed.current()
-        job, waiting = NodeJob(claimed, "test", node.boot_id), Waiting("the test Job has not finished")
-        await job.start_on_node(node, spec, {})
-        await claimed.event(node, "Testing", f"running Job {job.key}")
-        await claimed.wait(step.deadline, lambda _: None if job.complete() else waiting)
+        vendor = vendor_of(self.cluster.snapshot, await claimed.current())
+        if test := self.cluster.policy.validation.test_for(vendor):
+            await run_test(claimed, test, None, step.deadline)
 
 
 async def _until_faults_clear(claimed: ClaimedNode, step: Step) -> None:

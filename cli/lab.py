@@ -12,7 +12,7 @@ import typer
 from lab.errors import BadInput, LabError
 
 MAX_NODES = 5000
-DRIVERS = ("host",)
+DRIVERS = ("host", "nvidia", "amd")
 
 app = typer.Typer(
     help="A real control plane on this machine, with simulated GPU nodes.", no_args_is_help=True
@@ -47,7 +47,9 @@ def _exit(message: str, code: int) -> NoReturn:
 def up(
     folder: Folder,
     nodes: Annotated[int, typer.Option(help="How many GPU nodes to simulate.")] = 8,
-    driver: Annotated[str, typer.Option(help="What installs the driver: host.")] = "host",
+    driver: Annotated[
+        str, typer.Option(help="What installs the driver: host, or the nvidia or amd operator.")
+    ] = "host",
     no_worker: Annotated[bool, typer.Option("--no-worker", help="Start no gpurefit worker.")] = False,
     dra: Annotated[
         bool, typer.Option("--dra", help="Offer GPUs through DRA, not the device plugin.")
@@ -66,7 +68,14 @@ def up(
 
         from lab.instance import Lab
 
-        lab = Lab.start(folder, nodes=nodes, worker=not no_worker, dra=dra, temporal_on_disk=temporal_on_disk)
+        lab = Lab.start(
+            folder,
+            nodes=nodes,
+            worker=not no_worker,
+            dra=dra,
+            backend=driver,
+            temporal_on_disk=temporal_on_disk,
+        )
         lab.detach()
     typer.echo(f"The lab is ready, with {nodes} simulated GPU node{'' if nodes == 1 else 's'}.")
     typer.echo(f"  Use it:       source {shlex.quote(str(lab.directory.env))}")

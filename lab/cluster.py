@@ -18,15 +18,19 @@ CHART = Path(__file__).parent.parent / "charts" / "gpurefit"
 
 _NODES_PER_RACK = 4
 _ZONES = "abc"
-_DEVICE_CLASS: Object = {
-    "apiVersion": "resource.k8s.io/v1",
-    "kind": "DeviceClass",
-    "metadata": {"name": names.DRA_DRIVER},
-    "spec": {
-        "selectors": [{"cel": {"expression": f"device.driver == '{names.DRA_DRIVER}'"}}],
-        "extendedResourceName": names.GPU,
-    },
-}
+
+
+def device_class(vendor: str) -> Object:
+    driver = names.DRA_DRIVERS[vendor]
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "DeviceClass",
+        "metadata": {"name": driver},
+        "spec": {
+            "selectors": [{"cel": {"expression": f"device.driver == '{driver}'"}}],
+            "extendedResourceName": names.RESOURCES[vendor],
+        },
+    }
 
 
 def lab_policy() -> str:
@@ -75,20 +79,20 @@ def write_policy(api: Api, text: str) -> None:
 
 def install_operands(api: Api, dra: bool) -> None:
     create_namespace(api, names.OPERAND_NAMESPACE)
-    api.apply(_operand(names.EXPORTER))
+    api.apply(operand_manifest(names.EXPORTER))
     if dra:
-        api.delete(path_of(_operand(names.DEVICE_PLUGIN)))
-        api.apply(_DEVICE_CLASS)
-        api.apply(_operand(names.DRA_PLUGIN))
+        api.delete(path_of(operand_manifest(names.DEVICE_PLUGIN)))
+        api.apply(device_class("nvidia"))
+        api.apply(operand_manifest(names.DRA_PLUGIN))
     else:
-        api.delete(path_of(_operand(names.DRA_PLUGIN)))
-        api.delete(path_of(_DEVICE_CLASS))
-        api.apply(_operand(names.DEVICE_PLUGIN))
+        api.delete(path_of(operand_manifest(names.DRA_PLUGIN)))
+        api.delete(path_of(device_class("nvidia")))
+        api.apply(operand_manifest(names.DEVICE_PLUGIN))
 
 
-def create_nodes(api: Api, count: int) -> None:
+def create_nodes(api: Api, count: int, backend: str = "host") -> None:
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda index: api.create(NODES, node_manifest(index)), range(count)))
+        list(pool.map(lambda index: api.create(NODES, node_manifest(index, backend=backend)), range(count)))
 
 
 def node_manifest(
@@ -97,6 +101,7 @@ def node_manifest(
     name: str | None = None,
     labels: Mapping[str, str] | None = None,
     driver: str = names.INITIAL_DRIVER,
+    backend: str = "host",
     gpus: int = names.GPUS_PER_NODE,
 ) -> Object:
     """A node as it registers. Its simulated kubelet adds the status and the discovered labels."""
@@ -106,6 +111,8 @@ def node_manifest(
         names.RACK: f"rack-{rack:03d}",
         "topology.kubernetes.io/zone": f"zone-{_ZONES[rack % len(_ZONES)]}",
     }
+    if backend != "host" and gpus:
+        placement[names.OPERATOR] = backend
     return {
         "apiVersion": "v1",
         "kind": "Node",
@@ -121,9 +128,9 @@ def _in_namespace(namespace: str, kind: str, name: str) -> Object:
     return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}}
 
 
-def _operand(name: str) -> Object:
+def operand_manifest(name: str, node_label: str = names.GPU_PRESENT) -> Object:
     pod = {
-        "nodeSelector": {names.GPU_PRESENT: "true"},
+        "nodeSelector": {node_label: "true"},
         "priorityClassName": "system-node-critical",
         "automountServiceAccountToken": False,
         "tolerations": [{"key": names.GPU, "operator": "Exists", "effect": "NoSchedule"}],

@@ -17,6 +17,7 @@ from lab.binaries import lab_programs
 from lab.control_plane import ControlPlane, free_ports
 from lab.directory import Description, LabDirectory, Timings, read_json_lines, write_private
 from lab.errors import BadInput
+from lab.operators.install import install_operator
 from lab.processes import Processes, isolated_environment, python_module
 from lab.simulator.remote import SimulatorRemote
 from lab.warden import Warden
@@ -45,6 +46,7 @@ class Lab:
         nodes: int = 8,
         worker: bool = True,
         dra: bool = False,
+        backend: str = "host",
         timings: Timings | None = None,
         temporal_on_disk: bool = False,
     ) -> Self:
@@ -61,7 +63,7 @@ class Lab:
             lab = cls(folder)
             lab._warden = Warden(directory)
             try:
-                lab._bring_up(nodes, dra)
+                lab._bring_up(nodes, dra, backend)
                 if worker:
                     lab.start_worker()
             except BaseException:
@@ -161,14 +163,16 @@ class Lab:
         self.stop_api_server()
         self.start_api_server()
 
-    def _bring_up(self, nodes: int, dra: bool) -> None:
+    def _bring_up(self, nodes: int, dra: bool, backend: str) -> None:
         self._control_plane.start()
         self.processes.start("simulator", python_module("lab.simulator", str(self.directory.root)))
         token = cluster.install_engine_account(self.api, self.description.planted_secret)
         credentials.write_kubeconfig(self.directory.worker_kubeconfig, self.directory, token)
         cluster.write_policy(self.api, cluster.lab_policy())
         cluster.install_operands(self.api, dra)
-        cluster.create_nodes(self.api, nodes)
+        if backend != "host":
+            install_operator(self.api, backend, dra)
+        cluster.create_nodes(self.api, nodes, backend)
         self.wait_for_fleet()
         exports = [
             f"export {key}={shlex.quote(value)}\n" for key, value in self._connection_settings().items()

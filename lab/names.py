@@ -18,15 +18,34 @@ DRA_DRIVER = "gpu.nvidia.com"
 GPU = "nvidia.com/gpu"
 GPU_PRESENT = "nvidia.com/gpu.present"
 DISCOVERED_VERSION = "nvidia.com/cuda.driver-version.full"
+COMPONENT = "app.kubernetes.io/component"
+VALIDATOR = "nvidia-operator-validator"
+# With the name by which each operand's node label calls it.
+NVIDIA_OPERANDS = {
+    VALIDATOR: "operator-validator",
+    EXPORTER: "dcgm-exporter",
+    DEVICE_PLUGIN: "device-plugin",
+    DRA_PLUGIN: "dra-driver",
+}
+
+AMD_NAMESPACE = "kube-amd-gpu"
+AMD_PRESENT = "feature.node.kubernetes.io/amd-gpu"
+RESOURCES = {"nvidia": GPU, "amd": "amd.com/gpu"}
+DRA_DRIVERS = {"nvidia": DRA_DRIVER, "amd": "gpu.amd.com"}
 
 POOL = "lab/pool"
 RACK = "lab/rack"
 LOADED_VERSION = "lab/driver-version"
 GPU_COUNT = "lab/gpus"
+OPERATOR = "lab/operator"
+OPERAND = "lab/operand"
+HOLDS_DRIVER = "lab/holds-driver"
 RUN_SECONDS = "lab/run-seconds"
 EXIT_CODE = "lab/exit-code"
 STOP_SECONDS = "lab/stop-seconds"
 WILL_NOT_STOP = "lab/will-not-stop"
 
 INITIAL_DRIVER = "570.172.08"
+INITIAL_AMD_DRIVER = "30.10.2"
+STRAY_VERSION = "535.54.03"
 GPUS_PER_NODE = 8

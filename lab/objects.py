@@ -47,12 +47,19 @@ def is_engine_pod(pod: Object) -> bool:
 
 
 def is_evictable(pod: Object) -> bool:
-    return not (is_daemon(pod) or is_engine_pod(pod) or "kubernetes.io/config.mirror" in annotations(pod))
+    stays = is_daemon(pod) or is_engine_pod(pod) or "kmm.node.kubernetes.io/worker-action" in labels(pod)
+    return not (stays or "kubernetes.io/config.mirror" in annotations(pod))
+
+
+def is_driver_pod(pod: Object) -> bool:
+    return labels(pod).get(names.COMPONENT) == "nvidia-driver" and is_daemon(pod)
 
 
 def operand(pod: Object) -> str | None:
-    """Which GPU operand the pod is, if it is one."""
-    return labels(pod).get("app") if pod["metadata"]["namespace"] == names.OPERAND_NAMESPACE else None
+    """Which GPU operand the pod is, if it is one. AMD's go by the names of NVIDIA's that do the same."""
+    if pod["metadata"]["namespace"] == names.OPERAND_NAMESPACE and not is_driver_pod(pod):
+        return labels(pod).get("app")
+    return labels(pod).get(names.OPERAND)
 
 
 def holds_claims(pod: Object) -> bool:
@@ -62,4 +69,6 @@ def holds_claims(pod: Object) -> bool:
 def uses_gpus(pod: Object) -> bool:
     containers = pod["spec"]["containers"] + pod["spec"].get("initContainers", [])
     limits = [container.get("resources", {}).get("limits", {}) for container in containers]
-    return holds_claims(pod) or any(limit.get(names.GPU, "0") != "0" for limit in limits)
+    return holds_claims(pod) or any(
+        limit.get(resource, "0") != "0" for limit in limits for resource in names.RESOURCES.values()
+    )

@@ -9,6 +9,7 @@ from models.history import Outcome
 from models.incident import Incident
 from models.ledger import Claim, Purpose
 from models.policy import Policy
+from models.policy.host import Vendor
 from models.repair import Prescription, Rung
 from models.upgrade import Command, UpgradeSpec, UpgradeStatus
 from models.values import Duration, Input, Name, NodeName, Record, Text, Version
@@ -25,13 +26,14 @@ class Limits(Record):
     evidence: Duration = timedelta(minutes=2)
 
     @classmethod
-    def of(cls, policy: Policy) -> "Limits":
+    def of(cls, policy: Policy, vendor: Vendor | None = None) -> "Limits":
+        test = policy.validation.test_for(vendor)
         return cls(
             drain=policy.drain.timeout,
             install=policy.driver.install_timeout,
             reboot=policy.reboot.timeout,
             validation=policy.validation.timeout,
-            test=policy.validation.job_timeout if policy.validation.job else None,
+            test=test.timeout if test else None,
             evidence=policy.remediation.evidence_timeout,
         )
 
@@ -50,6 +52,8 @@ class Ticket(Record):
     """Whether a failure after the install is answered by installing `previous`."""
     step: int = 0
     """Counts the steps under this claim. The node shows the last to write, which shuts out earlier ones."""
+    reboots: bool = True
+    """Whether a reboot follows the install."""
     incident: Incident | None = None
     """What a repair is for."""
     tried: list[Rung] = []

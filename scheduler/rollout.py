@@ -18,6 +18,7 @@ from scheduler.operators.aim import Aim, take_aim
 from scheduler.order import Choice, Start, choose
 from scheduler.standing import is_quarantined, standings, visits_for
 from scheduler.steering import halted
+from scheduler.triage import awaits_repair
 
 
 @dataclass
@@ -166,7 +167,12 @@ class _Assessment:
             if claim and claim.purpose == "maintenance":
                 continue
             later = node.history[node.history.index(visit) + 1 :]
-            if claim or is_quarantined(node) or any(each.purpose == "repair" for each in later):
+            if (
+                claim
+                or is_quarantined(node)
+                or awaits_repair(node)
+                or any(each.purpose == "repair" for each in later)
+            ):
                 return f"canary {name} needed repair during its soak"
             if not node.ready:
                 return f"canary {name} became NotReady during its soak"

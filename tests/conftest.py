@@ -11,9 +11,14 @@ from tests.harness.fixture import LabFixture, SharedLab
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", "lab(nodes=4, worker=True, dra=False): what the `lab` fixture provides"
+        "markers", "lab(nodes=4, worker=True, dra=False, backend='host'): what the `lab` fixture provides"
     )
     config.addinivalue_line("markers", "long: too slow for CI; `make chaos` runs it")
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("long") and not os.environ.get("GPUREFIT_CHAOS"):
+        pytest.skip("a long form; `make chaos` runs it")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -39,8 +44,14 @@ def shared_lab(tmp_path_factory: pytest.TempPathFactory) -> Iterator[SharedLab]:
 
 
 @pytest.fixture
-def lab(request: pytest.FixtureRequest, shared_lab: SharedLab) -> Iterator[LabFixture]:
-    options = {"nodes": 4, "worker": True, "dra": False}
+def backend() -> str:
+    """A test that is parametrized by this name gets a lab of that back end."""
+    return "host"
+
+
+@pytest.fixture
+def lab(request: pytest.FixtureRequest, shared_lab: SharedLab, backend: str) -> Iterator[LabFixture]:
+    options = {"nodes": 4, "worker": True, "dra": False, "backend": backend}
     # A test's own marker overrides its module's, option by option.
     for marker in reversed(list(request.node.iter_markers("lab"))):
         options |= marker.kwargs

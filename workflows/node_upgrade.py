@@ -48,7 +48,8 @@ class NodeUpgrade(NodeWorkflow):
 
     async def change_driver(self, version: str) -> None:
         await self.install_driver(version)
-        await self.sync_and_reboot()
+        if self.ticket.reboots:
+            await self.sync_and_reboot()
         await self.validate(version)
 
     async def roll_back(self, version: str, failure: Failed) -> None:

@@ -13,8 +13,6 @@ _INSTALLERS = {"nvidia": "install-nvidia", "amd": "install-amdgpu"}
 
 
 class HostDriver:
-    rolls_back_one_node = True
-
     async def install(self, claimed: ClaimedNode, node: Node, version: str, deadline: datetime) -> None:
         vendor = vendor_of(claimed.cluster.snapshot, node)
         if vendor is None:

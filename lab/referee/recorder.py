@@ -12,7 +12,8 @@ def node_facts(node: Object) -> Object:
     labels = objects.labels(node)
     return {
         "name": node["metadata"]["name"],
-        "gpu": labels.get(names.GPU_PRESENT) == "true" or names.GPU in node["status"].get("capacity", {}),
+        "gpu": "true" in map(labels.get, (names.GPU_PRESENT, names.AMD_PRESENT))
+        or names.GPU in node["status"].get("capacity", {}),
         "cordoned": bool(node["spec"].get("unschedulable")),
         "ready": objects.is_ready(node),
         "state": labels.get(names.STATE),

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 import aiohttp
 
-from lab.api import STRATEGIC_PATCH, ApiError, Object, path_of
+from lab.api import MERGE_PATCH, STRATEGIC_PATCH, ApiError, Object, path_of
 from lab.directory import LabDirectory
 
 API_FAILURES = (aiohttp.ClientError, TimeoutError, ApiError)
@@ -38,6 +38,9 @@ class AsyncApi:
             if error.status == 404 or "metadata.uid" in str(error) or "UID in" in str(error):
                 return None
             raise
+
+    async def merge(self, path: str, patch: Object) -> Object:
+        return await self._request("PATCH", path, patch, {"Content-Type": MERGE_PATCH})
 
     async def apply(self, manifest: Object) -> None:
         path = f"{path_of(manifest)}?fieldManager=kubelet&force=true"

@@ -9,6 +9,7 @@ from typing import Literal
 from lab import names
 from lab.api import Object
 from lab.objects import annotations, holds_claims, is_engine_pod, is_finished, is_terminating, labels, operand
+from lab.operators.agent import Admission
 from lab.simulator.host import Host, annotated_number
 from lab.simulator.stalls import STALL, stall_of
 from lab.simulator.tasks import Exit, Task, perform
@@ -25,6 +26,8 @@ class Container:
 
     state: Literal["creating", "running", "crashing", "exited"] = "creating"
     restarts: int = 0
+    init_restarts: int = 0
+    message: str = ""
     started_at: float = field(default_factory=time.time)
     exit: Exit = _LOST
     work: asyncio.Task[None] | None = None
@@ -44,6 +47,8 @@ class Runtime:
         self, host: Host, pods: dict[str, Object], wake: Callable[[], None], start_reboot: Callable[[], None]
     ) -> None:
         self.containers: dict[str, Container] = {}
+        self.admit: Callable[[Object], Admission] = lambda _: Admission()
+        """The say of the machine's operator."""
         self._host = host
         self._pods = pods
         self._wake = wake
@@ -112,6 +117,13 @@ class Runtime:
         if container.stall:
             return
         if holds_claims(pod) and not self.runs_operand(names.DRA_PLUGIN):
+            return
+        admission = self.admit(pod)
+        container.init_restarts = admission.restarts if admission.outcome == "wait" else 0
+        if admission.outcome == "crash":
+            container.state, container.message = "crashing", admission.message
+            container.restarts += admission.restarts
+        if admission.outcome != "start":
             return
         crashes = operand(pod) == names.EXPORTER and self._host.exporter_crashes
         if crashes or (operand(pod) and self._host.loaded is None):

@@ -8,6 +8,7 @@ from lab import names
 from lab.api import Object
 from lab.directory import LabDirectory, Timings
 from lab.objects import labels, revision
+from lab.operators.controllers import Controllers
 from lab.simulator.client import API_FAILURES, AsyncApi
 from lab.simulator.host import Host
 from lab.simulator.machine import Machine
@@ -24,6 +25,8 @@ class Fleet:
         self._timings = timings
         self._machines: dict[str, Machine] = {}
         self._pods: defaultdict[str, dict[str, Object]] = defaultdict(dict)
+        self._operators = Controllers(api, self._wake_managed)
+        self._managed: set[str] = set()
         self._site = Site(
             api, lambda name: self._machines[name].host.node if name in self._machines else None
         )
@@ -33,12 +36,22 @@ class Fleet:
         machine = self._machines.get(name)
         if machine and (gone or machine.host.uid != node["metadata"]["uid"]):
             self._machines.pop(name).scrap()
+            self._managed.discard(name)
             machine = None
         if machine:
             machine.observe(node)
         elif not gone and names.POOL in labels(node):
             host = Host(node, self._directory.journal(name), self._timings, self._site)
-            self._machines[name] = Machine(self._api, host, self._pods[name], self.lease_interval)
+            self._machines[name] = Machine(
+                self._api, host, self._pods[name], self.lease_interval, self._operators.objects
+            )
+            if host.operator:
+                self._managed.add(name)
+        self._operators.set_running(bool(self._managed))
+
+    def _wake_managed(self) -> None:
+        for name in self._managed:
+            self._machines[name].wake()
 
     def on_pod(self, pod: Object, gone: bool) -> None:
         node, uid = pod["spec"].get("nodeName"), pod["metadata"]["uid"]

@@ -10,10 +10,8 @@ from lab import names
 from lab.api import Object
 from lab.directory import Timings
 from lab.faults import Fault, faults_on
-from lab.objects import annotations
+from lab.objects import annotations, labels
 from lab.simulator.site import Site
-
-_STRAY_VERSION = "535.54.03"
 
 
 def annotated_number(item: Object, key: str, default: float) -> float:
@@ -31,6 +29,9 @@ class Host:
         self.node = node
         self.name: str = node["metadata"]["name"]
         self.uid: str = node["metadata"]["uid"]
+        self.operator = labels(node).get(names.OPERATOR)
+        self.vendor = "amd" if self.operator == "amd" else "nvidia"
+        self.synced_at = 0.0
         self.boot_id = str(uuid.uuid4())
         self.booted_at = time.time()
         self.down_since: float | None = None
@@ -78,11 +79,12 @@ class Host:
         affected = version != self.loaded or faults_on(self.node).get(Fault.FAILED_INSTALL)
         if affected and self.suffers(Fault.FAILED_INSTALL):
             return False
-        self._unsynced = _STRAY_VERSION if self.suffers(Fault.WRONG_VERSION) else version
+        self._unsynced = names.STRAY_VERSION if self.suffers(Fault.WRONG_VERSION) else version
         return True
 
     def sync(self) -> None:
         self._on_disk, self._unsynced = self._unsynced or self._on_disk, None
+        self.synced_at = time.time()
         self.note("sync")
 
     def go_down(self) -> None:
@@ -100,6 +102,15 @@ class Host:
         self.clear_spent_faults()
         self.gpu_fell_off = False
         self.boot_id, self.booted_at, self.down_since = str(uuid.uuid4()), time.time(), None
+        if self.operator:
+            self.unload_driver()
+        else:
+            self.load_driver(self._on_disk)
+        self.note("boot", version=self.loaded, gpus=self.visible_gpus)
+
+    def load_driver(self, version: str, stray: str | None = None) -> None:
+        """The first load of a boot. `stray` is what an operator's load gives under `wrong-version`."""
+        self._on_disk = stray if stray and self.suffers(Fault.WRONG_VERSION) else version
         self.loaded = None if self.suffers(Fault.NO_DRIVER) else self._on_disk
         if not self.has(Fault.MISSING_GPU_WITH_NEW_DRIVER):
             self._sound_driver = self._on_disk
@@ -107,4 +118,19 @@ class Host:
         missing = self.suffers(Fault.MISSING_GPU) or bad_driver
         self.visible_gpus = max(0, self.fitted_gpus - missing) if self.loaded else 0
         self.exporter_crashes = self.suffers(Fault.OPERAND_CRASH)
-        self.note("boot", version=self.loaded, gpus=self.visible_gpus)
+
+    def unload_driver(self) -> None:
+        self.loaded, self.visible_gpus = None, 0
+
+    def swap_driver(self, version: str) -> None:
+        """As an operator does, without a reboot."""
+        self.loaded, self.visible_gpus = version, self.fitted_gpus
+
+    @property
+    def reported_version(self) -> str:
+        """What the module says of itself. amdgpu names its release only from 31.40 on."""
+        release = (self.loaded or "").split(".")
+        if self.vendor != "amd" or not all(part.isdecimal() for part in release):
+            return self.loaded or ""
+        code = "".join(part.zfill(2) for part in release).ljust(8, "0")
+        return f"6.19.14.{code}" if len(code) == 8 and code >= "3140" else "6.16.6"

@@ -25,9 +25,12 @@ class Kubelet:
         runtime: Runtime,
         pods: dict[str, Object],
         lease_interval: Callable[[], int],
+        publishes_devices: Callable[[], bool],
     ) -> None:
+        self._publishes_devices = publishes_devices
         self._api = api
         self._host = host
+        self._resource = names.RESOURCES[host.vendor]
         self._runtime = runtime
         self._pods = pods
         self._lease_interval = lease_interval
@@ -73,8 +76,8 @@ class Kubelet:
             self._discovery_resumes = host.booted_at + host.seconds("label_lingers")
             status["conditions"] += self._cured_conditions()
         for section, count in self._gpu_counts().items():
-            if host.node["status"].get(section, {}).get(names.GPU) != count:
-                status.setdefault(section, {})[names.GPU] = count
+            if host.node["status"].get(section, {}).get(self._resource) != count:
+                status.setdefault(section, {})[self._resource] = count
         cleared = set(host.cleared)
         metadata = {
             "labels": _differences(self._labels(), labels(host.node)),
@@ -99,7 +102,7 @@ class Kubelet:
     def _gpu_counts(self) -> dict[str, str]:
         if self._runtime.runs_operand(names.DEVICE_PLUGIN):
             return dict.fromkeys(("capacity", "allocatable"), str(self._host.visible_gpus))
-        return {"allocatable": "0"} if names.GPU in self._host.node["status"].get("capacity", {}) else {}
+        return {"allocatable": "0"} if self._resource in self._host.node["status"].get("capacity", {}) else {}
 
     def _labels(self) -> dict[str, str | None]:
         host = self._host
@@ -107,7 +110,9 @@ class Kubelet:
             "kubernetes.io/hostname": host.name[:63],
             "kubernetes.io/os": "linux",
         }
-        if host.fitted_gpus:
+        if host.fitted_gpus and host.vendor == "amd":
+            wanted[names.AMD_PRESENT] = "true"
+        elif host.fitted_gpus:
             wanted[names.GPU_PRESENT] = "true"
             if time.time() >= self._discovery_resumes:
                 wanted[names.DISCOVERED_VERSION] = host.loaded if _fits_a_label(host.loaded or "") else None
@@ -127,7 +132,8 @@ class Kubelet:
             host.node = node
 
     async def _report_devices(self) -> None:
-        gpus = self._host.visible_gpus if self._runtime.runs_operand(names.DRA_PLUGIN) else None
+        serving = self._runtime.runs_operand(names.DRA_PLUGIN) and self._publishes_devices()
+        gpus = self._host.visible_gpus if serving else None
         if gpus != self._published_gpus:
             self._slice_generation += 1
             published = reports.resource_slice(self._host, self._slice_generation)

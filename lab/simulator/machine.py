@@ -9,6 +9,8 @@ from lab import names
 from lab.api import Object
 from lab.faults import Fault
 from lab.objects import is_ready, is_terminating, operand, revision
+from lab.operators.agent import Agent, Objects, Surroundings
+from lab.operators.controllers import AGENTS
 from lab.simulator import reports
 from lab.simulator.client import API_FAILURES, AsyncApi
 from lab.simulator.containers import Runtime
@@ -20,12 +22,20 @@ log = logging.getLogger(__name__)
 
 class Machine:
     def __init__(
-        self, api: AsyncApi, host: Host, pods: dict[str, Object], lease_interval: Callable[[], int]
+        self,
+        api: AsyncApi,
+        host: Host,
+        pods: dict[str, Object],
+        lease_interval: Callable[[], int],
+        objects: Objects,
     ) -> None:
         self.host = host
         self._pods = pods
         self._runtime = Runtime(host, pods, self.wake, self._start_reboot)
-        self._kubelet = Kubelet(api, host, self._runtime, pods, lease_interval)
+        around = Surroundings(api, host, objects, pods, self._runtime.running, self.wake)
+        self._agent = AGENTS.get(host.operator, Agent)(around)
+        self._runtime.admit = self._agent.admit
+        self._kubelet = Kubelet(api, host, self._runtime, pods, lease_interval, self._agent.publishes_devices)
         self._returns_at = 0.0
         self._switched_off = False
         self._silent_since: float | None = None
@@ -51,6 +61,7 @@ class Machine:
         """Whether it has nothing left to report, and its operands are up."""
         ready = {operand(pod) for pod in self._pods.values() if is_ready(pod) and not is_terminating(pod)}
         serving = names.EXPORTER in ready and not ready.isdisjoint({names.DEVICE_PLUGIN, names.DRA_PLUGIN})
+        serving &= self._agent.is_settled()
         return not self._busy and (serving or not self.host.fitted_gpus)
 
     async def renew_lease(self) -> None:
@@ -84,6 +95,7 @@ class Machine:
             self._wake_at(host.booted_at + host.seconds("label_lingers"))
         if not (host.suffers(Fault.DEAD_KUBELET) or host.down_since):
             self._silent_since = None
+            await self._agent.step()
             await self._kubelet.report()
             if not host.gpu_fell_off and host.suffers(Fault.GPU_OFF_BUS):
                 await self._lose_a_gpu()

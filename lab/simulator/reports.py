@@ -25,7 +25,11 @@ def pod_status(pod: Object, container: Container) -> Object | None:
     status = pod["status"]
     shown = (status.get("containerStatuses") or [{}])[0]
     current = (status.get("phase"), is_ready(pod), shown.get("restartCount"), list(shown.get("state", {})))
-    if current == (phase, ready, container.restarts, list(state)):
+    init_restarts = (status.get("initContainerStatuses") or [{}])[0].get("restartCount", 0)
+    if (
+        current == (phase, ready, container.restarts, list(state))
+        and init_restarts == container.init_restarts
+    ):
         return None
     conditions = {"PodScheduled": True, "Initialized": True, "ContainersReady": ready, "Ready": ready}
     common = {
@@ -35,8 +39,18 @@ def pod_status(pod: Object, container: Container) -> Object | None:
         "restartCount": container.restarts,
         "state": state,
     }
+    failing = {"ready": False, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}
+    done = {"ready": True, "state": {"terminated": {"exitCode": 0}}}
+    init = {"imageID": "", "restartCount": container.init_restarts} | (
+        failing if container.init_restarts else done
+    )
+    init_statuses = [
+        {"name": each["name"], "image": each["image"], **init}
+        for each in pod["spec"].get("initContainers", [])
+    ]
     return {
         "status": {
+            **({"initContainerStatuses": init_statuses} if init_restarts or container.init_restarts else {}),
             "phase": phase,
             "startTime": status.get("startTime") or timestamp(container.started_at),
             "conditions": [
@@ -61,7 +75,10 @@ def _phase_and_state(container: Container) -> tuple[str, Object]:
         case "running":
             return "Running", {"running": {"startedAt": started}}
         case "crashing":
-            back_off = {"reason": "CrashLoopBackOff", "message": "back-off restarting failed container"}
+            back_off = {
+                "reason": "CrashLoopBackOff",
+                "message": container.message or "back-off restarting failed container",
+            }
             return "Running", {"waiting": back_off}
         case "exited":
             outcome = container.exit
@@ -139,11 +156,11 @@ def resource_slice(host: Host, generation: int) -> Object:
         "apiVersion": "resource.k8s.io/v1",
         "kind": "ResourceSlice",
         "metadata": {
-            "name": f"{host.name}-{names.DRA_DRIVER}-{host.uid[:5]}",
+            "name": f"{host.name}-{names.DRA_DRIVERS[host.vendor]}-{host.uid[:5]}",
             "ownerReferences": _owner(host),
         },
         "spec": {
-            "driver": names.DRA_DRIVER,
+            "driver": names.DRA_DRIVERS[host.vendor],
             "nodeName": host.name,
             "pool": {"name": host.name, "generation": generation, "resourceSliceCount": 1},
             "devices": [{"name": f"gpu-{n}", "attributes": attributes} for n in range(host.visible_gpus)],

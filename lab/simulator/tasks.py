@@ -113,7 +113,7 @@ async def _probe(task: Task) -> Exit:
     task.note("probe", version=host.loaded, gpus=host.visible_gpus, healthy=healthy)
     if host.loaded is None:
         return Exit(1, "no GPU driver is loaded")
-    return Exit(0, f"version={host.loaded}\ngpus={host.visible_gpus}\n")
+    return Exit(0, f"version={host.reported_version}\ngpus={host.visible_gpus}\n")
 
 
 async def _test(task: Task) -> Exit:

@@ -129,15 +129,18 @@ class AmdBackend(Backend):
             )
 
     def reboot_objections(self) -> Iterator[Objection]:
-        config, module = self.config, self.module
-        if config is None:
+        if self.config is None:
             yield unseen("DeviceConfig")
-            return
-        if module is None:
+        elif self.module is None:
             yield Objection(
-                f"{config.title} has no KMM Module",
+                f"{self.config.title} has no KMM Module",
                 "check that the operator runs with kmm.watch=true, and that a snapshot includes modules",
             )
+        yield from self.cordon_objections()
+
+    def cordon_objections(self) -> Iterator[Objection]:
+        config, module = self.config, self.module
+        if not (config and module):
             return
         ours = [_CORDON, _FENCE] if self.policy.scheduling.split_gangs else [_CORDON]
         # The fence's value is the upgrade's name, so only `Exists` will do.

@@ -60,6 +60,10 @@ class Backend:
 
     def reboot_objections(self) -> Iterator[Objection]:
         """Why the node would not come through a reboot under our cordon."""
+        return self.cordon_objections()
+
+    def cordon_objections(self) -> Iterator[Objection]:
+        """Why the cordon alone would do harm."""
         return iter(())
 
     def limits(self, version: str) -> Iterator[str]:

@@ -3,6 +3,11 @@ import pytest
 from tests.harness.sre import Sre
 
 
+class SreOfAnyBackend(Sre):
+    def start(self, *flags, **options):
+        return super().start(*flags, **{"version": self.lab.new} | options)
+
+
 @pytest.fixture
 def sre(lab) -> Sre:
-    return Sre(lab)
+    return SreOfAnyBackend(lab)

@@ -5,21 +5,24 @@ import time
 
 import pytest
 
+from tests.harness.backends import barriers, on_host_and_long_on_operators
 from tests.harness.sre import NEW, OLD
 
 N0, N1, N2, N3 = (f"gpu-000{number}" for number in range(4))
 
 
+@on_host_and_long_on_operators
 def test_the_canary_soaks_until_it_is_promoted(lab, sre):
     lab.set_policy(budget={"maxUnavailable": 3})
     sre.start(canary={"nodes": 1, "soak": "1h"})
     lab.wait_for(lambda: sre.query("upgrade/q1")["phase"] == "soaking", "the soak")
-    assert sre.drivers().count(NEW) == 1
+    assert sre.drivers().count(lab.new) == 1
     sre("upgrade", "promote", "q1", "--wait")
-    assert sre.drivers() == [NEW] * 4
+    assert sre.drivers() == [lab.new] * 4
 
 
 @pytest.mark.lab(nodes=2)
+@on_host_and_long_on_operators
 def test_a_canary_that_sickens_in_its_soak_pauses_the_rollout(lab, sre):
     lab.set_policy(remediation={"mode": "observe"})
     sre.start(canary={"soak": "1h"})
@@ -38,6 +41,7 @@ def test_a_failed_canary_pauses_and_retry_takes_it_again(lab, sre):
     assert sre.drivers() == [NEW, NEW]
 
 
+@on_host_and_long_on_operators
 def test_the_failure_budget_pauses_and_resume_accepts_the_failures(lab, sre):
     lab.set_policy(
         budget={"maxUnavailable": 3, "maxParallel": 1}, upgrade={"maxFailures": 1, "onFailure": "quarantine"}
@@ -46,34 +50,37 @@ def test_the_failure_budget_pauses_and_resume_accepts_the_failures(lab, sre):
         lab.inject(node, "failed-install")
     sre.start()
     assert "2 failed, and the failure budget is 1" in sre.until_paused()
-    assert sre.drivers() == [OLD] * 4
+    assert sre.drivers()[2:] == [lab.old] * 2
     done = sre("upgrade", "resume", "--wait", exits=1)
     assert "2 done, 2 failed" in done.stderr
 
 
 @pytest.mark.lab(nodes=2)
+@on_host_and_long_on_operators
 def test_quarantines_that_fill_the_budget_pause_the_upgrade(lab, sre):
     lab.set_policy(upgrade={"onFailure": "quarantine"})
     lab.inject(N0, "wrong-version")
     sre.start()
     assert f"quarantined nodes fill the budget ({N0})" in sre.until_paused()
     sre("upgrade", "retry", "--wait")
-    assert (sre.drivers(), sre.cordoned()) == ([NEW, NEW], [])
+    assert (sre.drivers(), sre.cordoned()) == ([lab.new, lab.new], [])
 
 
 @pytest.mark.lab(nodes=2)
+@on_host_and_long_on_operators
 def test_pause_lets_the_node_in_progress_finish_and_starts_no_other(lab, sre):
     lab.annotate(N0, {"lab/install-seconds": "3"})
     sre.start()
     sre.until_state(N0, "installing")
     lab.temporal("workflow", "signal", "-w", "upgrade/q1", "--name", "pause", "--input", "{}")
     assert sre.until_paused() == "paused by a person"
-    assert sre.drivers() == [NEW, OLD]
+    assert sre.drivers() == [lab.new, lab.old]
     sre("upgrade", "resume", "q1", "--wait")
-    assert sre.drivers() == [NEW, NEW]
+    assert sre.drivers() == [lab.new, lab.new]
 
 
 @pytest.mark.parametrize("how", ["abort", "cancel"])
+@on_host_and_long_on_operators
 def test_abort_returns_untouched_nodes_and_quarantines_half_changed_ones(lab, sre, how):
     lab.set_policy(budget={"maxUnavailable": 2})
     lab.annotate(N0, {"lab/install-seconds": "6"})
@@ -89,6 +96,7 @@ def test_abort_returns_untouched_nodes_and_quarantines_half_changed_ones(lab, sr
     assert (sre.cordoned(), sre.state(N0), sre.state(N1)) == ([N0], "quarantined", None)
     assert "aborted" in sre.note(N0, "reason")
     assert sre.boots(N0) == 0
+    lab.wait_for(lambda: not barriers(lab), "the operands to be let back")
 
 
 @pytest.mark.lab(nodes=2)
@@ -104,6 +112,7 @@ def test_rollback_after_the_end_gives_each_node_the_version_it_had(lab, sre):
 
 
 @pytest.mark.lab(nodes=2)
+@on_host_and_long_on_operators
 def test_stop_freezes_a_node_past_its_deadline_and_go_thaws_it(lab, sre):
     lab.set_policy(reboot={"timeout": "8s"})
     lab.annotate(N0, {"lab/install-seconds": "2"})

@@ -4,11 +4,13 @@ import json
 
 import pytest
 
+from tests.harness.backends import barriers, on_all, on_host_and_long_on_operators
 from tests.harness.sre import NEW, OLD
 
 N0, N1, N2, N3 = (f"gpu-000{number}" for number in range(4))
 
 
+@on_all
 def test_a_busy_fleet_is_upgraded_step_by_step_and_left_clean(lab, sre):
     lab.set_policy(budget={"maxUnavailable": 2})
     lab.deployment("web", 3, gpus=4)
@@ -17,12 +19,12 @@ def test_a_busy_fleet_is_upgraded_step_by_step_and_left_clean(lab, sre):
     done = sre.start("--wait")
 
     assert "4 of 4 done" in done.stdout and "\x1b" not in done.stdout
-    assert sre.drivers() == [NEW] * 4
+    assert sre.drivers() == [lab.new] * 4
     assert lab.ledger()["claims"] == {}
     assert lab.pods("gpurefit") == []
     for node in lab.nodes():
         name = node["metadata"]["name"]
-        assert node["spec"] == {}
+        assert node["spec"] == {} and barriers(lab) == []
         assert [key for key in node["metadata"]["annotations"] if "gpurefit" in key] == ["gpurefit/history"]
         assert lab.states(name) == [
             None,
@@ -46,22 +48,24 @@ def test_a_busy_fleet_is_upgraded_step_by_step_and_left_clean(lab, sre):
         assert [reason for reason in ours if reason != "DrainBlocked"] == steps
     assert sre.query("upgrade/q1")["counts"]["done"] == 4
     assert sre.json("upgrade", "list")["upgrades"][0]["phase"] == "completed"
-    assert sre.json("node", "history", N0)["history"][0]["previous"] == OLD
+    assert sre.json("node", "history", N0)["history"][0]["previous"] == lab.old
 
     before = [node["metadata"]["annotations"] for node in lab.nodes()]
     sre.start("--wait", name="again")
     assert [node["metadata"]["annotations"] for node in lab.nodes()] == before
 
 
+@on_host_and_long_on_operators
 def test_the_window_slides_past_a_slow_node(lab, sre):
     lab.set_policy(budget={"maxUnavailable": 2})
     lab.annotate(N0, {"lab/install-seconds": "600"})
     sre.start()
-    lab.wait_for(lambda: sre.drivers() == [OLD, NEW, NEW, NEW], "the other three to pass the slow one")
+    lab.wait_for(lambda: sre.drivers()[1:] == [lab.new] * 3, "the other three to pass the slow one")
     assert sre.state(N0) == "installing"
     assert sre.query(f"upgrade/q1/{N0}")["step"] == "install"
 
 
+@on_host_and_long_on_operators
 def test_nodes_that_are_not_ours_are_skipped_listed_and_taken_if_they_return(lab, sre):
     unrepaired = {"budget": {"maxUnavailable": 4}, "remediation": {"mode": "observe"}}
     lab.set_policy(**unrepaired, upgrade={"waitForSkipped": "10m"})
@@ -79,12 +83,13 @@ def test_nodes_that_are_not_ours_are_skipped_listed_and_taken_if_they_return(lab
     ]
 
     lab.cordon(N1, False)
-    lab.wait_for(lambda: sre.drivers()[1] == NEW, "the returned node to be upgraded")
+    lab.wait_for(lambda: sre.drivers()[1] == lab.new, "the returned node to be upgraded")
     lab.set_policy(**unrepaired, upgrade={"waitForSkipped": "0s"})
     assert sre.result()["reason"] == "2 done, 2 skipped"
-    assert (sre.drivers(), sre.cordoned()) == ([NEW, NEW, OLD, OLD], [N3])
+    assert (sre.drivers(), sre.cordoned()) == ([lab.new, lab.new, lab.old, lab.old], [N3])
 
 
+@on_host_and_long_on_operators
 def test_a_node_that_someone_cordoned_uses_up_the_budget(lab, sre):
     lab.cordon(N1)
     sre.start()
@@ -92,10 +97,11 @@ def test_a_node_that_someone_cordoned_uses_up_the_budget(lab, sre):
     assert status["counts"]["active"] == 0
     assert N1 in status["reason"] and "budget" in status["reason"]
     lab.cordon(N1, False)
-    lab.wait_for(lambda: NEW in sre.drivers(), "the upgrade to go on")
+    lab.wait_for(lambda: lab.new in sre.drivers(), "the upgrade to go on")
 
 
 @pytest.mark.lab(nodes=2)
+@on_host_and_long_on_operators
 def test_nodes_may_join_and_be_deleted_on_the_way(lab, sre):
     lab.annotate(N0, {"lab/install-seconds": "600"})
     sre.start()
@@ -103,7 +109,7 @@ def test_nodes_may_join_and_be_deleted_on_the_way(lab, sre):
     lab.add_node("late")
     lab.delete_node(N0)
     assert sre.result()["reason"] == "2 done"
-    assert sre.drivers() == [NEW, NEW]
+    assert sre.drivers() == [lab.new, lab.new]
 
 
 @pytest.mark.lab(nodes=1)
@@ -115,6 +121,7 @@ def test_a_node_without_a_version_label_is_asked_before_it_is_cordoned(lab, sre)
     assert sre.json("node", "history", N0)["history"][-1]["previous"] == OLD
 
 
+@on_host_and_long_on_operators
 def test_the_spec_tightens_the_budget_and_names_the_first_nodes(lab, sre):
     lab.set_policy(budget={"maxUnavailable": "100%"})
     lab.annotate(N2, {"lab/install-seconds": "600"})
@@ -135,6 +142,7 @@ def test_the_policy_replaces_the_installer_and_users_text_stays_text(lab, sre):
 
 
 @pytest.mark.lab(nodes=2)
+@on_host_and_long_on_operators
 def test_temporals_own_command_line_can_run_an_upgrade(lab, sre):
     lab.set_policy(budget={"maxUnavailable": 2})
     # An unquoted number must not lose its last digit on this way in either.

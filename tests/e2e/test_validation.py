@@ -2,13 +2,15 @@
 
 import pytest
 
-from tests.harness.sre import NEW, OLD
+from tests.harness.backends import barriers, on_host_and_long_on_operators
+from tests.harness.sre import OLD
 
 N0 = "gpu-0000"
 TEST_JOB = {"template": {"spec": {"containers": [{"name": "diag", "image": "lab.invalid/diag"}]}}}
 
 
 @pytest.mark.lab(nodes=8)
+@on_host_and_long_on_operators
 def test_each_way_of_failing_quarantines_with_its_own_reason(lab, sre):
     lab.set_policy(
         budget={"maxUnavailable": "100%"},
@@ -19,12 +21,16 @@ def test_each_way_of_failing_quarantines_with_its_own_reason(lab, sre):
     faults = {
         "failed-install": "the install failed",
         "no-return": "has not come back",
-        "wrong-version": f"not {NEW}",
+        "wrong-version": f"not {lab.new}",
         "no-driver": "the probe failed",
         "missing-gpu": "7 of 8 GPUs",
         "operand-crash": "CrashLoopBackOff",
         "failing-test": "the test Job failed",
     }
+    faults |= {
+        "nvidia": {"failed-install": "keeps failing", "no-driver": "the driver pod is not ready"},
+        "amd": {"failed-install": "KMM's worker", "no-driver": "KMM has not loaded"},
+    }.get(lab.backend, {})
     nodes = [f"gpu-000{number}" for number in range(7)]
     for node, fault in zip(nodes, faults, strict=True):
         lab.inject(node, fault, persistent=True)
@@ -37,7 +43,7 @@ def test_each_way_of_failing_quarantines_with_its_own_reason(lab, sre):
         assert sre.state(node) == "quarantined"
         assert reason in sre.note(node, "reason")
     assert lab.journal_events("gpu-0007")[-2:] == ["probe", "test"]
-    assert lab.ledger()["claims"] == {}
+    assert (lab.ledger()["claims"], barriers(lab)) == ({}, [])
 
 
 @pytest.mark.lab(nodes=3)
@@ -58,6 +64,7 @@ def test_a_rollback_returns_the_node_unless_it_fails_too(lab, sre):
 
 
 @pytest.mark.lab(nodes=1)
+@on_host_and_long_on_operators
 def test_release_validates_against_what_the_node_had_before_its_quarantine(lab, sre):
     lab.set_policy(upgrade={"onFailure": "quarantine"}, validation={"timeout": "5s"})
     lab.inject(N0, "missing-gpu", persistent=True)
@@ -68,6 +75,6 @@ def test_release_validates_against_what_the_node_had_before_its_quarantine(lab, 
     lab.set_policy()
     lab.withdraw(N0, "missing-gpu")
     lab.inject(N0, "power-cycle")
-    lab.wait_for(lambda: lab.node(N0)["status"]["allocatable"]["nvidia.com/gpu"] == "8", "the GPU to be back")
+    lab.wait_for(lambda: lab.node(N0)["status"]["allocatable"][lab.gpu_resource] == "8", "the GPU to be back")
     sre("node", "release", N0, "--wait")
     assert (sre.state(N0), sre.cordoned()) == (None, [])

@@ -11,11 +11,12 @@ from typing import TypeVar
 import pytest
 import yaml
 
-from lab import cluster, names
+from lab import cluster, crds, names
 from lab.api import ENGINE_CONFIG_MAPS, NODES, PODS, Api, Object, collection_of, path_of, pod_path
 from lab.directory import log_tail, read_json_lines
 from lab.instance import Lab
-from lab.objects import is_finished, is_ready, is_terminating
+from lab.objects import is_finished, is_ready, is_terminating, operand
+from lab.operators import manifests
 from lab.processes import python_module
 from lab.referee.verdict import Violation, judge
 from tests.harness import workloads
@@ -32,9 +33,22 @@ class LabFixture(Lab):
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
+        self.backend = "host"
         self.worker_is_stock = False
         self.expected_violations: set[int] = set()
         self._background: list[subprocess.Popen[str]] = []
+
+    @property
+    def old(self) -> str:
+        return names.INITIAL_AMD_DRIVER if self.backend == "amd" else names.INITIAL_DRIVER
+
+    @property
+    def new(self) -> str:
+        return "30.20.1" if self.backend == "amd" else "580.65.06"
+
+    @property
+    def gpu_resource(self) -> str:
+        return names.RESOURCES.get(self.backend, names.GPU)
 
     # Commands
 
@@ -120,14 +134,16 @@ class LabFixture(Lab):
         self.simulator.catch_up()
 
     def add_node(self, name: str | None = None, **options) -> Object:
-        """Options: `labels`, `driver`, `gpus`. Returns once the node is Ready and its operands run."""
+        """Options: `labels`, `driver`, `backend`, `gpus`. Returns once it is Ready and its operands run."""
+        options.setdefault("backend", self.backend)
         taken = {node["metadata"]["name"] for node in self.nodes()}
         index = next(n for n in itertools.count() if f"gpu-{n:04d}" not in taken)
         name = self.create(cluster.node_manifest(index, name=name, **options))["metadata"]["name"]
         self.wait_for(lambda: is_ready(self.node(name)), f"{name} to be Ready")
         if options.get("gpus") != 0:
-            operands = lambda: self.pods(names.OPERAND_NAMESPACE, node=name)  # noqa: E731
-            self.wait_for(lambda: sum(map(is_ready, operands())) >= 2, f"the operands of {name}")
+            wanted = {"host": 2, "nvidia": 3, "amd": 5}[options["backend"]]
+            operands = lambda: filter(operand, self.pods(None, node=name))  # noqa: E731
+            self.wait_for(lambda: sum(map(is_ready, operands())) >= wanted, f"the operands of {name}")
         return self.node(name)
 
     def delete_node(self, name: str) -> None:
@@ -199,6 +215,9 @@ class LabFixture(Lab):
             pytest.fail(f"the referee objects:\n{listed}{self._log_tails()}", pytrace=False)
 
     def _start(self, manifest: Object, pods: int) -> Object:
+        for container in manifest["spec"].get("template", manifest)["spec"]["containers"]:
+            if names.GPU in (limits := container.get("resources", {}).get("limits", {})):
+                limits[self.gpu_resource] = limits.pop(names.GPU)
         path = path_of(self.create(manifest))
         name, namespace = manifest["metadata"]["name"], manifest["metadata"]["namespace"]
         app = manifest["spec"].get("template", manifest)["metadata"]["labels"]["app"]
@@ -237,16 +256,21 @@ class SharedLab:
         self._folders = folders
         self._lab: LabFixture | None = None
 
-    def clean(self, nodes: int, worker: bool, dra: bool) -> LabFixture:
+    def clean(self, nodes: int, worker: bool, dra: bool, backend: str = "host") -> LabFixture:
         if self._lab is None or not set(self._lab.processes.running()) >= _SERVERS:
             self.stop()
             self._lab = LabFixture.start(self._folders.mktemp("lab"), nodes=0, worker=False)
         lab = self._lab
+        # A running worker learns of new kinds only after a moment.
+        new_kinds = backend != "host" and not all(
+            lab.api.find(f"{crds.DEFINITIONS}/{each.name}") for each in manifests.DEFINITIONS
+        )
         for name in lab.workers():
-            if not (name == "worker" and worker and lab.worker_is_stock):
+            if new_kinds or not (name == "worker" and worker and lab.worker_is_stock):
                 lab.kill_worker(name)
         lab.expected_violations.clear()
-        reset(lab, nodes, dra)
+        lab.backend = backend
+        reset(lab, nodes, dra, backend)
         if worker and not lab.workers():
             lab.start_worker()
         return lab

@@ -6,6 +6,7 @@ import time
 from lab import cluster, crds, names, workflow_runs
 from lab.api import ENGINE_CONFIG_MAPS, LEASES, NODES, PODS, RESOURCE_SLICES, ApiError
 from lab.instance import Lab
+from lab.operators.install import install_operator
 
 NAMESPACE = "work"
 
@@ -28,7 +29,7 @@ _OTHER_KINDS = (
 _OPERANDS = {names.DEVICE_PLUGIN, names.EXPORTER, names.DRA_PLUGIN}
 
 
-def reset(lab: Lab, nodes: int, dra: bool) -> None:
+def reset(lab: Lab, nodes: int, dra: bool, backend: str = "host") -> None:
     _end_workflows(lab)
     for path in (NODES, LEASES, RESOURCE_SLICES):
         lab.api.delete(path)
@@ -45,7 +46,9 @@ def reset(lab: Lab, nodes: int, dra: bool) -> None:
     cluster.write_policy(lab.api, cluster.lab_policy())
     for namespace in {event["metadata"]["namespace"] for event in lab.api.items("/api/v1/events")}:
         lab.api.delete(f"/api/v1/namespaces/{namespace}/events")
-    cluster.create_nodes(lab.api, nodes)
+    if backend != "host":
+        install_operator(lab.api, backend, dra)
+    cluster.create_nodes(lab.api, nodes, backend)
     lab.wait_for_fleet()
     _forget_the_past(lab)
 

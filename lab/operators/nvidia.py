@@ -1,0 +1,84 @@
+"""NVIDIA's operator: one OnDelete DaemonSet for each driver object, and an owner for each node."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+
+from lab import names
+from lab.api import Object
+from lab.operators.agent import Objects
+from lab.operators.manifests import DEPLOY, daemon_set, owned_by
+
+OWNER = "nvidia.com/gpu-operator.driver.owner"
+
+_STOCK_MANAGER = [
+    {"name": "ENABLE_GPU_POD_EVICTION", "value": "true"},
+    {"name": "ENABLE_AUTO_DRAIN", "value": "false"},
+]
+
+
+def driver_objects(objects: Objects) -> list[Object]:
+    policy = next(iter(objects["ClusterPolicy"].values()), None)
+    if policy and not settings(policy).get("useNvidiaDriverCRD"):
+        return [policy] if settings(policy).get("enabled", True) else []
+    return list(objects["NVIDIADriver"].values())
+
+
+def settings(owner: Object) -> Object:
+    found: Object = owner["spec"].get("driver", {}) if owner["kind"] == "ClusterPolicy" else owner["spec"]
+    return found
+
+
+def upgrades_by_itself(owner: Object) -> bool:
+    return bool(settings(owner).get("upgradePolicy", {}).get("autoUpgrade", owner["kind"] == "NVIDIADriver"))
+
+
+def owners_of(objects: Objects, node_labels: dict[str, str]) -> list[Object]:
+    """More than one is a conflict."""
+    candidates = driver_objects(objects)
+    defaults = [each for each in candidates if each["spec"].get("default")]
+    return [
+        each
+        for each in candidates
+        if each not in defaults and each["spec"].get("nodeSelector", {}).items() <= node_labels.items()
+    ] or defaults
+
+
+def desired(objects: Objects) -> Iterator[Object]:
+    return map(_driver_daemon_set, driver_objects(objects))
+
+
+def _driver_daemon_set(owner: Object) -> Object:
+    driver, name = settings(owner), "nvidia-driver-daemonset"
+    selector = {f"{DEPLOY}driver": "true"}
+    manager = _STOCK_MANAGER + driver.get("manager", {}).get("env", [])
+    if owner["kind"] == "NVIDIADriver":
+        name = f"nvidia-gpu-driver-ubuntu24.04-{_digest(owner['metadata']['name'])}"
+        selector |= driver.get("nodeSelector", {}) | {OWNER: owner["metadata"]["name"]}
+    image = f"{driver.get('repository')}/{driver.get('image')}:{driver.get('version')}-ubuntu24.04"
+    config = [image, manager, driver.get("kernelModuleType")]
+    digest = {"name": "DRIVER_CONFIG_DIGEST", "value": _digest(config)}
+    pod = {
+        "nodeSelector": selector,
+        "tolerations": [{"key": names.GPU, "operator": "Exists", "effect": "NoSchedule"}],
+        "initContainers": [
+            {
+                "name": "k8s-driver-manager",
+                "image": "lab.invalid/nvidia/k8s-driver-manager",
+                # Server-side apply refuses the repeated names that the real operator leaves.
+                "env": [*{each["name"]: each for each in manager}.values(), digest],
+            }
+        ],
+        "containers": [{"name": "nvidia-driver-ctr", "image": image, "env": [digest]}],
+    }
+    built = daemon_set(name, names.OPERAND_NAMESPACE, {"app": name, names.COMPONENT: "nvidia-driver"}, pod)
+    built["metadata"]["ownerReferences"] = owned_by(owner)
+    built["spec"]["updateStrategy"] = {"type": "OnDelete"}
+    # The UID keeps its revisions apart from those of a deleted namesake.
+    cosmetics = owner["spec"].get("daemonsets", owner["spec"]).get("annotations", {})
+    built["spec"]["template"]["metadata"]["annotations"] = cosmetics | {"lab/owner": owner["metadata"]["uid"]}
+    return built
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:10]
