@@ -8,9 +8,9 @@ from models.cluster.node import Node
 from models.cluster.operators import DriverObject
 from models.plan import BackendNote
 from models.policy import Policy
-from models.policy.host import BackendName
+from models.policy.host import BackendName, Vendor
 from models.snapshot import Snapshot
-from scheduler.gpus import fleet
+from scheduler.gpus import vendor_of
 from scheduler.memo import remembered
 from scheduler.operators import backend_of
 from scheduler.operators.backend import Objection
@@ -29,6 +29,7 @@ class Outlook(NamedTuple):
 
     home: DriverObject | None
     objections: tuple[Objection, ...]
+    vendor: Vendor | None
 
 
 @remembered
@@ -36,9 +37,11 @@ def outlook(snapshot: Snapshot, policy: Policy, question: tuple[str, str | None]
     name, version = question
     node = snapshot.get(Node, name)
     if node is None:
-        return Outlook(None, ())
+        return Outlook(None, (), None)
     backend = backend_of(snapshot, policy, node)
-    return Outlook(backend.home(version) if version else None, tuple(backend.objections(version)))
+    home = backend.home(version) if version else None
+    vendor = vendor_of(snapshot, node) if backend.name == "host" else backend.name
+    return Outlook(home, tuple(backend.objections(version)), vendor)
 
 
 def objections(
@@ -46,9 +49,17 @@ def objections(
 ) -> list[Objection]:
     """Each once, with the nodes that it concerns."""
     found: defaultdict[Objection, list[str]] = defaultdict(list)
-    for name in nodes:
-        for objection in outlook(snapshot, policy, (name, version)).objections:
+    outlooks = {name: outlook(snapshot, policy, (name, version)) for name in nodes}
+    for name, each in outlooks.items():
+        for objection in each.objections:
             found[objection].append(name)
+    vendors = {each.vendor for each in outlooks.values()} - {None}
+    if len(vendors) > 1 and any(each.home for each in outlooks.values()):
+        mixed = Objection(
+            f"they have AMD GPUs and others NVIDIA's, and {version} cannot be the driver of both",
+            "give each vendor an upgrade with a nodeSelector of its own",
+        )
+        found[mixed] = [name for name, each in outlooks.items() if each.vendor == "amd"]
     return [Objection(f"{some(names)}: {each.problem}", each.remedy) for each, names in found.items()]
 
 
@@ -94,7 +105,7 @@ def _note(snapshot: Snapshot, policy: Policy, nodes: list[Node], version: str) -
     first, home = backends[0], backends[0].home(version)
     limits = list(dict.fromkeys(limit for backend in backends for limit in backend.limits(version)))
     if home and not first.rolls_back_one_node:
-        others = fleet(snapshot, policy).keys() - {node.name for node in nodes}
+        others = snapshot.nodes.keys() - {node.name for node in nodes}
         if sharing := [name for name in others if home.title in homes(snapshot, policy, [name], version)]:
             limits.append(f"{home.title} also sets the version of {some(sharing)}, which the spec leaves out")
     if home and home.version != version and (tool := keeper(policy, home)):

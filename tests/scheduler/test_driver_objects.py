@@ -11,7 +11,7 @@ from models.policy import Policy
 from models.upgrade import Target, UpgradeRecord, UpgradeSpec
 from scheduler.plan import plan_upgrade
 from scheduler.rollout import assess
-from scheduler.steering import rival_refusal
+from scheduler.steering import backend_refusal, rival_refusal
 from tests.builders import NOW, rfc3339, snapshot_of
 from tests.scheduler.operator_scenes import (
     CORDON,
@@ -137,6 +137,13 @@ def test_a_rollback_serves_the_most_nodes_and_fails_the_others():
     rollout = look(*nodes, cluster_policy(version=NEW), rolling_back=True)
     assert writes(rollout) == [("cp", OLD)]
     assert rollout.nodes["failed"] == {"c": f"it had 550.54.15, but ClusterPolicy cp can name only {OLD}"}
+
+
+def test_one_version_is_never_written_to_both_vendors_objects():
+    fleet = [nvidia_node(), amd_node("b"), cluster_policy(), device_config(), module(CORDON)]
+    assert backend_refusal(snapshot_of(*fleet), POLICY, SPEC).startswith("b: they have AMD GPUs")
+    rollout = look(*fleet)
+    assert (writes(rollout), rollout.phase) == ([], "paused")
 
 
 def test_one_driver_object_has_one_upgrade_at_a_time():
