@@ -66,7 +66,9 @@ def queued_pods_left_alone(evidence: Evidence) -> Iterator[str]:
         if pod["node"] or pod["engine"] or pod["daemon"]:
             continue
         by_policy = (policy.init_deadline for policy in evidence.policies_around(removal.write.at))
-        timeout = duration_seconds(pod["initTimeout"] or "") or min(filter(None, by_policy), default=None)
+        timeout = duration_seconds(pod["initTimeout"] or "")
+        if timeout is None:
+            timeout = min(filter(None, by_policy), default=None)
         if timeout is None:
             yield f"{pod['name']} was removed while it waited for a node, and has no initialization deadline"
         elif (early := _created(pod) + timeout - removal.write.at) > 0:
