@@ -90,7 +90,9 @@ class ClaimedNode:
     async def enter(self, state: State, message: str, also: NodeChange | None = None) -> Node:
         """Shows a step on the node and in an Event."""
         also = also or NodeChange()
-        change = NodeChange({keys.STATE: state}, {keys.REASON: None, **also.annotations}, also.taints)
+        change = NodeChange(
+            {keys.STATE: state, **also.labels}, {keys.REASON: None, **also.annotations}, also.taints
+        )
         node = await self.change(lambda _: change)
         await self.event(node, state.capitalize(), message)
         return node

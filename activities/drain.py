@@ -46,7 +46,12 @@ class DrainActivities(Activities):
             objection := next(backend_of(snapshot, policy, node).reboot_objections(), None)
         ):
             raise Failed(str(objection))
-        await claimed.enter(State.DRAINING, "evicting pods")
+        # On an empty node the operands are next, and their barrier can share this write.
+        barrier = None
+        if step.stop_operands and not next_drain_step(snapshot, policy, node.name, now()).remaining:
+            raised, _ = next_operands(snapshot, policy, node)
+            barrier = NodeChange(labels=raised.labels, taints=raised.taints)
+        await claimed.enter(State.DRAINING, "evicting pods", barrier)
         repairing = claimed.claim.purpose == "repair"
         drain = Drain(claimed, step.deadline, stop_operands=step.stop_operands, kubelet_may_be_dead=repairing)
         node = await drain.run()
@@ -84,6 +89,7 @@ class Drain:
         self._wake_at: list[datetime | None] = []
         self._asked: dict[str, tuple[datetime, object]] = {}
         self._refusals: dict[str, str] = {}
+        self._deleted: set[str] = set()
         self._forced = False
 
     async def run(self) -> Node:
@@ -146,7 +152,9 @@ class Drain:
             pod.key: self._refusals[pod.uid] for pod in step.evict if pod.uid in self._refusals
         } | reasons
         if reasons:
-            text = _first_few([f"{pod}: {reason}" for pod, reason in sorted(reasons.items())])
+            text = _first_few(
+                [why if pod in why else f"{pod}: {why}" for pod, why in sorted(reasons.items())]
+            )
             if now() >= self._show_at and node.reason != text[:600]:
                 await self._claimed.event(node, "DrainBlocked", text, warning=True)
             return text
@@ -159,7 +167,9 @@ class Drain:
             return None
         barrier, operands = next_operands(self._cluster.snapshot, self._cluster.policy, node, pods)
         await self._claimed.change(lambda _: NodeChange(labels=barrier.labels, taints=barrier.taints))
-        await asyncio.gather(*(self._delete(pod) for pod in operands if not pod.deleted_at))
+        running = [pod for pod in operands if not pod.deleted_at and pod.uid not in self._deleted]
+        await asyncio.gather(*map(self._delete, running))
+        self._deleted.update(pod.uid for pod in running)
         if operands:
             return f"waiting for operand {_first_few(sorted(pod.key for pod in operands))} to stop"
         return None

@@ -1,13 +1,15 @@
 """Runs one of the policy's test Jobs on a node, and judges it."""
 
 import asyncio
+import json
+from copy import deepcopy
 from datetime import datetime, timedelta
 
 from activities.base import now
 from activities.claimed import ClaimedNode, Waiting
 from activities.errors import Failed
 from activities.jobs import NodeJob
-from activities.repair_test import job_spec
+from kube.api import Json
 from kube.lookups import events_about
 from models import keys
 from models.policy.remediation import RepairTest
@@ -46,3 +48,30 @@ async def _reported(claimed: ClaimedNode, job: NodeJob) -> set[str]:
         if pod.controller and pod.controller.name == job.name and pod.phase == "Succeeded"
         for event in await events_about(claimed.cluster.api, "Pod", pod.name, keys.NAMESPACE)
     }
+
+
+def job_spec(test: RepairTest, recipe: str | None) -> Json:
+    """AMD's runner gets its config.json from its own pod's annotation, so nothing is left to clean up."""
+    spec, runner = deepcopy(test.job), test.amd_runner
+    if runner is None:
+        return spec
+    case = {
+        "Framework": runner.framework,
+        "Recipe": runner.recipe or recipe or "gst_single",
+        "Iterations": runner.iterations,
+        "StopOnFailure": runner.stop_on_failure,
+        "TimeoutSeconds": max(int(test.timeout.total_seconds()) // runner.iterations, 1),
+    }
+    trigger = {"global": {"TestParameters": {"MANUAL": {"TestCases": [case]}}}}
+    config = {"TestConfig": {"GPU_HEALTH_CHECK": {"TestLocationTrigger": trigger}}}
+    template = spec["template"]
+    template.setdefault("metadata", {}).setdefault("annotations", {})[keys.TEST_CONFIG] = json.dumps(config)
+    file = {"path": "config.json", "fieldRef": {"fieldPath": f"metadata.annotations['{keys.TEST_CONFIG}']"}}
+    template["spec"].setdefault("volumes", []).append(
+        {"name": "test-config", "downwardAPI": {"items": [file]}}
+    )
+    for container in template["spec"]["containers"]:
+        container.setdefault("volumeMounts", []).append(
+            {"name": "test-config", "mountPath": "/etc/test-runner"}
+        )
+    return spec

@@ -23,11 +23,14 @@ from scheduler.steering import backend_refusal, begin, is_outdated, rival_refusa
 
 # A change of phase is reported at once; mere details no more often than this.
 DETAILS_EVERY = timedelta(seconds=3)
+_LOOK_EVERY = timedelta(milliseconds=250)
 # Bounds a turn's payload.
 STARTS_PER_TURN = 100
 
 
 class RolloutActivities(Activities):
+    _look_took = timedelta()
+
     @activity.defn
     async def begin_upgrade(self, request: Steering) -> None:
         cluster, spec, given_at = self.cluster, request.spec, activity.info().scheduled_time
@@ -60,12 +63,12 @@ class RolloutActivities(Activities):
     async def next_turn(self, turn: Turn) -> TurnResult:
         """Claims what may be claimed, and returns when the workflow has something to start or to show."""
         cluster, details_at = self.cluster, now() + DETAILS_EVERY
-        with cluster.cache.subscribe() as changes:
+        with cluster.cache.subscribe() as changes, cluster.cache.subscribe(node="") as ledger_changes:
             while True:
                 if not cluster.cache.fresh:
                     await changes.wait()
                     continue
-                began = time.process_time()
+                ledger_changes.event.clear()
                 ledger, rollout = await self._advance(turn.spec)
                 if rollout.retarget:
                     await self._retarget(rollout)
@@ -76,8 +79,10 @@ class RolloutActivities(Activities):
                 has_details = result.status != turn.status
                 if result.status.finished or (has_details and now() >= details_at):
                     return result
-                # On a busy cluster changes never cease; looking at them must not fill the event loop.
-                await asyncio.sleep(min(3 * (time.process_time() - began), 1))
+                # On a busy cluster changes never cease, and looking at them must not fill the event loop.
+                # A freed place shows in the ledger, and is answered sooner.
+                await asyncio.sleep(3 * self._look_took.total_seconds())
+                await ledger_changes.wait(now() + max(_LOOK_EVERY, 20 * self._look_took), rollout.wake_at)
                 await changes.wait(rollout.wake_at, details_at if has_details else None)
 
     async def _advance(self, spec: UpgradeSpec) -> tuple[Ledger, Rollout]:
@@ -116,7 +121,12 @@ class RolloutActivities(Activities):
         await self.cluster.ledger.change(decide)
 
     def _assess(self, ledger: Ledger, spec: UpgradeSpec) -> Rollout:
-        return assess(self.cluster.snapshot, self.cluster.policy, ledger, ledger.upgrades[spec.name], now())
+        began = time.thread_time()
+        rollout = assess(
+            self.cluster.snapshot, self.cluster.policy, ledger, ledger.upgrades[spec.name], now()
+        )
+        self._look_took = min(timedelta(seconds=time.thread_time() - began), _LOOK_EVERY)
+        return rollout
 
     def _claims(self, rollout: Rollout) -> dict[str, Claim]:
         record, claims = rollout.record, {}

@@ -4,8 +4,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from models import keys
-from models.cluster.node import Taint
 from models.cluster.pod import Pod
 from models.policy import Policy
 from models.snapshot import Snapshot
@@ -19,9 +17,7 @@ from scheduler.protection import gang_protections, pod_protection
 from scheduler.roles import Role, role_of, rule_blocker
 from scheduler.wording import stamp
 
-__all__ = ["Blocker", "DrainStep", "budgets_of", "next_drain_step", "operands_on", "operands_to_stop"]
-
-_DRIVER_CHANGE = Taint(key=keys.DRIVER_CHANGE_TAINT, effect="NoSchedule")
+__all__ = ["Blocker", "DrainStep", "budgets_of", "next_drain_step", "operands_on"]
 
 
 @dataclass(frozen=True)
@@ -125,22 +121,6 @@ def operands_on(
     """The node's DaemonSet pods that use the driver: those the policy names, and any that hold a GPU."""
     by_role = _by_role(snapshot, policy, node, pods)
     return by_role[Role.OPERAND] + by_role[Role.DRA_DRIVER]
-
-
-def operands_to_stop(
-    snapshot: Snapshot, policy: Policy, node: str, *, pods: Collection[Pod] | None = None
-) -> list[Pod]:
-    """The next tier of operands, terminating ones included.
-
-    The DRA driver comes last, because a pod with a claim cannot finish stopping without it.
-    Pods that tolerate the driver-change taint are left out: they would come straight back.
-    """
-    by_role = _by_role(snapshot, policy, node, pods)
-    if operands := [pod for pod in by_role[Role.OPERAND] if not pod.tolerates(_DRIVER_CHANGE)]:
-        return operands
-    if any(pod.claim_keys for pod in by_role[Role.WORKLOAD] + by_role[Role.RESERVATION]):
-        return []
-    return [pod for pod in by_role[Role.DRA_DRIVER] if not pod.tolerates(_DRIVER_CHANGE)]
 
 
 def _by_role(

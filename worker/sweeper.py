@@ -9,7 +9,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from activities.base import now
 from activities.claim import ticket_for
 from activities.errors import Halted
-from activities.marks import back_in_service
+from activities.marks import back_in_service, operands_back
 from activities.release import release_claim
 from activities.steer import set_steering, steered_by
 from kube import paths
@@ -23,6 +23,7 @@ from models.cluster.node import Node
 from models.history import Outcome
 from models.ledger import Ledger
 from models.steps import Release
+from scheduler.operators.operands import lifted
 from scheduler.recovery import mirrored_claims
 from scheduler.rollout import assess
 
@@ -115,7 +116,7 @@ class Sweeper:
             cluster, [node.name for node in nodes if steered_by(node) not in {None, *running}], None
         )
         for node in nodes:
-            await cluster.nodes.change(node, _forget_if_uncordoned)
+            await cluster.nodes.change(node, _tidy)
 
     async def _expired(self) -> None:
         cluster, settings = self._cluster, self._cluster.policy.remediation
@@ -151,8 +152,11 @@ class Sweeper:
         return status not in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
-def _forget_if_uncordoned(node: Node) -> NodeChange | None:
+def _tidy(node: Node) -> NodeChange | None:
     """A person who uncordons a held or quarantined node has released it."""
-    if node.state is None or node.token or node.unschedulable:
+    if node.token:
         return None
-    return back_in_service(node, {})
+    if node.state and not node.unschedulable:
+        return back_in_service(node, {})
+    # NVIDIA's driver-manager writes back the labels that it found, even after we have let go.
+    return operands_back(node, {}, {}) if lifted(node).labels else None

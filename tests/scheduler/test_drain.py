@@ -1,7 +1,8 @@
 import pytest
 
 from models import keys
-from scheduler.drain import budgets_of, next_drain_step, operands_on, operands_to_stop
+from scheduler.drain import budgets_of, next_drain_step, operands_on
+from scheduler.operators.operands import next_operands
 from tests import builders as b
 from tests.builders import NOW, disruption_budget, gang, node, parse, pod, rfc3339, snapshot_of
 from tests.scheduler.scenes import DEFAULTS, HOUR, MINUTE, nodes, policy
@@ -195,6 +196,9 @@ def test_operands_stop_in_tiers_with_the_dra_driver_last():
 
     def ask(question, *pods):
         return names(question(snapshot_of(node("a"), *pods), DEFAULTS, "a"))
+
+    def operands_to_stop(snapshot, rules, name):
+        return next_operands(snapshot, rules, snapshot.nodes[name])[1]
 
     logs = pod("logs", "a", owner="DaemonSet/logs")
     assert ask(operands_on, dra, exporter, stubborn, logs) == ["exporter", "stubborn", "dra"]
