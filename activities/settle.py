@@ -39,7 +39,12 @@ def settle(cluster: Cluster, node: Node, request: Release, lingering: str | None
     goes_on = outcome in (Outcome.HANDED_OVER, Outcome.PAUSED) and node.unschedulable and hold is None
     unrepaired = outcome == Outcome.GIVEN_BACK and node.unschedulable and bool(incident and incident.faults)
     quarantine = lingering is not None or unrepaired or not (goes_on or may_return(node, request))
-    if quarantine:
+    shown = hold
+    if quarantine and outcome == Outcome.HELD and lingering is None:
+        # A person drained a quarantined node. That succeeded, and the quarantine keeps its cause.
+        causes = [visit.reason for visit in node.history if visit.outcome == Outcome.QUARANTINED]
+        shown = "; ".join([*causes[-1:], f"held: {hold}"])
+    elif quarantine:
         outcome = Outcome.QUARANTINED
         reason = f"pod {lingering} would not stop" if lingering else reason or "rebooted after its validation"
         if incident and unrepaired and request.ticket.claim.purpose == "repair":
@@ -51,7 +56,7 @@ def settle(cluster: Cluster, node: Node, request: Release, lingering: str | None
         marks[keys.SUSPECT] = None
 
     if quarantine or hold is not None:
-        marks |= {keys.REASON: reason if outcome.failed else hold, keys.HOLD: hold}
+        marks |= {keys.REASON: reason if outcome.failed else shown, keys.HOLD: hold}
         marks[keys.CHANGED] = "true" if quarantine else None
         if not node.unschedulable:
             marks[keys.CORDONED] = "true"

@@ -21,8 +21,11 @@ _WORKER_PATIENCE = 15
 
 @asynccontextmanager
 async def open_temporal(cluster: Cluster) -> AsyncIterator[Client]:
-    if cluster.policy.mode != "enforce":
-        raise Failure(cluster.policy_error or OBSERVING)
+    if cluster.policy_error:
+        # The workers keep their last good policy, and judge the request by that.
+        note(f"warning: {cluster.policy_error}")
+    elif cluster.policy.mode != "enforce":
+        raise Failure(OBSERVING)
     try:
         yield await connect_temporal()
     except RPCError as error:

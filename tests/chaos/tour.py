@@ -3,7 +3,7 @@
 import json
 
 from lab import stuck_pods
-from lab.api import NODES, path_of
+from lab.api import NODES, path_of, pod_path
 from lab.simulator.stalls import STALL
 from tests.harness.detector import JOB, report, xid
 from tests.harness.outside import listener, put_secret
@@ -46,13 +46,15 @@ def _prepare(lab, webhook):
         lab.api.patch(f"{NODES}/{node}", {"metadata": {"labels": {"pool": pool}}})
     lab.create_namespace("other")
     lab.deployment("web", node=SECOND)
+    # It keeps the canary in its drain until the engine has been stopped.
+    lab.pod("slow", node=CANARY, annotations={"lab/will-not-stop": "true"})
     lab.inject(BAD_DRIVER, "wrong-version")
     lab.inject(LADDER, "lasting-conditions")
     lab.annotate(STALLING, {STALL: "sandbox"})
 
 
 def _start_everything(lab, sre):
-    sre.start(name="a", nodeSelector={"pool": "a"}, canary={"soak": "1h"})
+    sre.start(name="a", nodeSelector={"pool": "a"}, canary={"soak": "1h"}, first=[CANARY])
     sre.start(name="b", nodeSelector={"pool": "b"})
     sre("node", "hold", BY_HAND)
     xid(lab, LADDER, 48)
@@ -66,9 +68,11 @@ def _start_everything(lab, sre):
 
 
 def _steer(lab, sre):
-    lab.wait_for(lambda: sre.state(CANARY), "the canary to start")
+    sre.until_state(CANARY, "draining")
     sre("stop")
     lab.wait_for(lambda: sre.query(f"upgrade/a/{CANARY}")["step"] == "stopped", "the canary to stop")
+    for pod in lab.pods(node=CANARY):
+        lab.api.delete(pod_path(pod), gracePeriodSeconds="0")
     sre("go")
     for node in (APPROVED, CALLED_OFF):
         sre.until_state(node, "awaiting-approval")

@@ -83,6 +83,5 @@ def test_an_invalid_policy_edit_leaves_the_last_good_one_in_force(lab, sre):
         f"{ENGINE_CONFIG_MAPS}/gpurefit-policy", {"data": {"policy.yaml": "mode: enforce\nbudgit: 3"}}
     )
     assert "did you mean budget?" in sre.json("status")["policyError"]
-    request = {"node": "gpu-0000", "action": "release"}
-    assert sre.start_workflow("NodeMaintenance", "m", request, wait=True).returncode == 0
+    assert "did you mean budget?" in sre("node", "release", "gpu-0000", "--wait").stderr
     assert sre.cordoned() == []

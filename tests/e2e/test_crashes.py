@@ -1,8 +1,11 @@
 """Workers die, workflows are terminated, and the ledger is lost."""
 
-import pytest
+import asyncio
 
-from lab.api import ENGINE_CONFIG_MAPS
+import pytest
+from temporalio.client import Client
+
+from lab.api import ENGINE_CONFIG_MAPS, pod_path
 from tests.harness.sre import NEW, OLD
 
 N0, N1 = "gpu-0000", "gpu-0001"
@@ -65,3 +68,25 @@ def test_a_lost_ledger_stops_the_engine_and_is_rebuilt_from_the_nodes(lab, sre, 
     sre("go")
     sre("upgrade", "resume", "--wait")
     assert (sre.drivers(), sre.boots(N0)) == ([NEW, NEW], 1)
+
+
+def test_an_upgrade_continues_as_a_new_run_and_keeps_its_child(lab, sre):
+    lab.deployment("stubborn", node=N0, annotations={"lab/will-not-stop": "true"})
+    lab.set_policy(drain={"timeout": "10m"})
+    sre.start(first=[N0])
+    sre.until_state(N0, "draining")
+
+    async def lengthen_its_history():
+        upgrade = (await Client.connect(lab.temporal_address)).get_workflow_handle("upgrade/q1")
+        first_run = (await upgrade.describe()).run_id
+        while (run := await upgrade.describe()).run_id == first_run and run.history_length <= 4000:
+            await asyncio.gather(*(upgrade.signal("promote") for _ in range(50)))
+        return first_run
+
+    first_run = asyncio.run(lengthen_its_history())
+    for pod in lab.pods(node=N0):
+        lab.api.delete(pod_path(pod), gracePeriodSeconds="0")
+    assert sre.result()["reason"] == "2 done"
+    first = lab.temporal("workflow", "describe", "-w", "upgrade/q1", "--run-id", first_run, "-o", "json")
+    assert "WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW" in first.stdout
+    assert (sre.boots(N0), sre.boots(N1)) == (1, 1)

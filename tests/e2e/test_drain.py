@@ -18,6 +18,7 @@ def uids(lab, node):
 
 def test_a_refusing_pdb_is_named_and_retried(lab, sre):
     lab.deployment("db", node=N0)
+    (uid,) = uids(lab, N0)
     # A pod that cannot start keeps the budget spent, but not for ever.
     lab.pod("db-standby", labels={"app": "db"}, gpus=99, wait=False)
     lab.pdb("db", min_available=1)
@@ -30,6 +31,7 @@ def test_a_refusing_pdb_is_named_and_retried(lab, sre):
     assert lab.pods(node=N0) == []
     evictions = [each for each in sre.writes() if each["objectRef"].get("subresource") == "eviction"]
     assert [each["responseStatus"]["code"] for each in evictions][-2:] == [429, 201]
+    assert all(each["requestObject"]["deleteOptions"]["preconditions"] == {"uid": uid} for each in evictions)
 
 
 def test_a_node_whose_pdb_never_allows_is_blocked_without_being_cordoned(lab, sre):

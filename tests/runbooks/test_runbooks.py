@@ -114,8 +114,8 @@ def test_hardware_fault(lab, sre, book):
     assert f"{N0} repaired" in book.run(lab, "Approve", NODE=N0)
 
     book.run(lab, "Hand it to a technician", NODE=N1, TICKET="RMA 4711")
-    lab.temporal("workflow", "result", "-w", f"maintenance/{N1}", check=False)
-    assert (sre.cordoned(), sre.note(N1, "reason"), lab.pods(node=N1)) == ([N1], "RMA 4711", [])
+    assert (sre.cordoned(), sre.state(N1), lab.pods(node=N1)) == ([N1], "quarantined", [])
+    assert "Xid54" in sre.note(N1, "reason") and sre.note(N1, "reason").endswith("held: RMA 4711")
     book.run(lab, "Clear a stale condition", CONDITION="SysLogsXIDError")
     assert f"{N1} released" in book.run(lab, "Return from repair")
     assert (sre.cordoned(), sre.state(N1), sre.boots(N1)) == ([], None, 0)
