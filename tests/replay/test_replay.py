@@ -1,0 +1,75 @@
+"""What earlier versions stored must open whole, or an update would strand a running rollout."""
+
+import asyncio
+import json
+from pathlib import Path
+
+import pytest
+from temporalio.client import WorkflowHistory
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.worker import Replayer
+
+from models import keys
+from models.cluster.base import ConfigMap
+from models.history import read_baseline, read_history, write_history
+from models.ledger import Claim
+from models.stored import read_ledger, read_policy, write_ledger
+from worker import registry
+from worker.interceptors import Conduct
+
+FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/histories.jsonl"))
+each_version = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+
+
+def histories(folder):
+    return [json.loads(line) for line in (folder / "histories.jsonl").read_text().splitlines()]
+
+
+def is_within(stored, now) -> bool:
+    if isinstance(stored, dict):
+        return all(key in now and is_within(value, now[key]) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(stored) == len(now) and all(map(is_within, stored, now))
+    return stored == now
+
+
+def test_every_workflow_has_a_recorded_history():
+    starts = [each["history"]["events"][0] for folder in FOLDERS for each in histories(folder)]
+    recorded = {start["workflowExecutionStartedEventAttributes"]["workflowType"]["name"] for start in starts}
+    assert recorded == {workflow.__name__ for workflow in registry.WORKFLOWS}
+
+
+@each_version
+def test_histories_replay(folder):
+    async def replay():
+        replayer = Replayer(
+            workflows=registry.WORKFLOWS,
+            workflow_runner=registry.RUNNER,
+            data_converter=pydantic_data_converter,
+            interceptors=[Conduct()],
+        )
+        failures = {}
+        for each in histories(folder):
+            history = WorkflowHistory.from_json(each["id"], each["history"])
+            result = await replayer.replay_workflow(history, raise_on_replay_failure=False)
+            if result.replay_failure:
+                failures[each["id"]] = str(result.replay_failure)
+        return failures
+
+    assert asyncio.run(replay()) == {}
+
+
+@each_version
+def test_the_ledger_the_policy_and_the_nodes_marks_lose_nothing(folder):
+    stored = json.loads((folder / "stored.json").read_text())
+    ledger = read_ledger(ConfigMap(name="ledger", data=stored["ledger"]))
+    before, after = (json.loads(data[keys.LEDGER_KEY]) for data in (stored["ledger"], write_ledger(ledger)))
+    assert is_within(before, after)
+    assert read_policy(ConfigMap(name="policy", data=stored["policy"])).mode == "enforce"
+    assert ledger.claims
+    for name, claim in ledger.claims.items():
+        assert Claim.model_validate_json(stored["nodes"][name][keys.CLAIM]) == claim
+        assert read_baseline(stored["nodes"][name][keys.BASELINE]).gpus == 8
+    for marks in stored["nodes"].values():
+        history = marks.get(keys.HISTORY, "[]")
+        assert is_within(json.loads(history), json.loads(write_history(read_history(history))))
