@@ -15,8 +15,10 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: install
 	$(BIN)/gpurefit demo
 
-# End-to-end tests mostly wait, so more processes than cores still pays.
+# End-to-end tests often wait, so more processes than cores still pays. They start hundreds of
+# interpreters, and each would compile our source anew where PYTHONDONTWRITEBYTECODE is set.
 test: install
+	$(BIN)/python -m compileall -q activities cli kube lab models scheduler worker workflows
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 test-vm: install

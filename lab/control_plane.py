@@ -175,5 +175,6 @@ class ControlPlane:
 
     def _launch(self, program: str, *subcommand: str, **flags: object) -> None:
         options = [f"--{flag.replace('_', '-')}={value}" for flag, value in flags.items()]
-        environment = isolated_environment() | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+        # A lab is short of cores rather than of memory, so its Go programs collect garbage less often.
+        environment = {"GOGC": "300", **isolated_environment(), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
         self._processes.start(program, [str(self._programs[program]), *subcommand, *options], environment)

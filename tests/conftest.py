@@ -32,6 +32,8 @@ def no_default_cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Non
             patch.delenv(name)
         patch.delenv("GPUREFIT_LAB_DIR", raising=False)
         patch.setenv("KUBECONFIG", str(empty))
+        # Several labs share the machine, and their Go programs would each spin on every core.
+        patch.setenv("GOMAXPROCS", "1")
         patch.setenv("TEMPORAL_ADDRESS", f"127.0.0.1:{deaf.getsockname()[1]}")
         yield
 
