@@ -1,7 +1,7 @@
 """The work that keeps the demo's fleet busy."""
 
 from lab import cluster, names
-from lab.api import Object, collection_of
+from lab.api import NODES, Object, collection_of
 from lab.instance import Lab
 from lab.objects import is_ready
 
@@ -32,6 +32,11 @@ def fill_with_work(lab: Lab, nodes: int) -> str:
 
 def running_pods(lab: Lab) -> int:
     return sum(map(is_ready, lab.api.items(f"/api/v1/namespaces/{NAMESPACE}/pods")))
+
+
+def idle_node(lab: Lab) -> str:
+    busy = {pod["spec"].get("nodeName") for pod in lab.api.items(f"/api/v1/namespaces/{NAMESPACE}/pods")}
+    return min({str(node["metadata"]["name"]) for node in lab.api.items(NODES)} - busy)
 
 
 def _job(name: str, pods: int, gpus: int) -> Object:

@@ -43,8 +43,8 @@ def jobs_hit(snapshot: Snapshot, policy: Policy, units: Iterable[Unit], now: dat
                 started = victim.pod.started_at or now
                 gpus += victim.use.gpus
                 gpu_seconds += victim.use.gpus * max((now - started).total_seconds(), 0)
-        stops = gang in stopped if gang else not _has_replica_elsewhere(snapshot, pod)
         nodes = {victim.pod.node_name for victim in victims}
+        stops = gang in stopped if gang else not _has_replica_elsewhere(snapshot, pod, nodes)
         notes = _gang_notes(snapshot, policy, gang, now, stops=stops) if gang else []
         if "" in nodes:
             notes.append("has a pod that is not yet bound and can run only on a node being taken")
@@ -64,11 +64,12 @@ def jobs_hit(snapshot: Snapshot, policy: Policy, units: Iterable[Unit], now: dat
     return sorted(hits, key=lambda hit: (-hit.gpu_hours, -hit.gpus, hit.job, hit.kind))
 
 
-def _has_replica_elsewhere(snapshot: Snapshot, pod: Pod) -> bool:
+def _has_replica_elsewhere(snapshot: Snapshot, pod: Pod, nodes_hit: set[str]) -> bool:
     service = _service_of(pod)
-    return service is not None and any(
-        node != pod.node_name for node in snapshot.find(_REPLICAS, service).values()
-    )
+    if service is None:
+        return False
+    # The index costs a pass over every pod, and a plan seldom needs it.
+    return len(nodes_hit - {""}) > 1 or len(set(snapshot.find(_REPLICAS, service).values())) > 1
 
 
 def _owner(policy: Policy, pod: Pod) -> str:

@@ -16,19 +16,21 @@ NEW_DRIVER = "580.65.06"
 def run_demo(nodes: int) -> None:
     with demo_lab(nodes) as lab:
         say(f"On it: {demo.fill_with_work(lab, nodes)}.")
-        unlucky = f"gpu-{nodes - 2:04d}"
+        # The canary is named, because a failure there would rightly pause the rollout.
+        canary = demo.idle_node(lab)
+        unlucky = next(name for back in (2, 1) if (name := f"gpu-{nodes - back:04d}") != canary)
         lab.inject(unlucky, Fault.MISSING_GPU_WITH_NEW_DRIVER)
         say(f"{unlucky} will lose a GPU under the new driver.")
         say("")
-        _upgrade(nodes)
+        _upgrade(nodes, canary)
         say("")
         summarize(lab)
 
 
 @command
-async def _upgrade(nodes: int) -> None:
+async def _upgrade(nodes: int, canary: str) -> None:
     fields = {"name": "demo", "version": NEW_DRIVER, "canary": {"nodes": 1, "soak": "2s"}}
-    spec = validate(UpgradeSpec, fields | {"nodeSelector": {names.POOL: "gpu"}})
+    spec = validate(UpgradeSpec, fields | {"nodeSelector": {names.POOL: "gpu"}, "first": [canary]})
     async with open_cluster("demo") as connected:
         await launch(connected, spec, wait=True)
         ending = await follow(connected, spec.name, Format.TEXT)
