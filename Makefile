@@ -41,11 +41,11 @@ chaos: install
 # About half an hour, on a machine with nothing else to do. docs/performance.md names the traces.
 TRACES ?= ../shared/traces
 bench: install
-	$(BIN)/python -m benchmarks.planning
+	$(BIN)/python -m benchmarks.planning --repeats 5
 	$(BIN)/python -m benchmarks.gangs
 	$(BIN)/python -m benchmarks.upgrade --work 5
 	$(BIN)/python -m benchmarks.upgrade --work 30
 	$(BIN)/python -m benchmarks.fault_to_cordon
-	$(BIN)/python -m benchmarks.queued_pods
+	$(BIN)/python -m benchmarks.queued_pods --seconds 20
 	$(BIN)/python -m benchmarks.philly $(TRACES)/philly-jobs.csv
-	$(BIN)/python -m benchmarks.fault_replay $(TRACES)/infinitehbd-faults.json --patience 900
+	$(BIN)/python -m benchmarks.fault_replay $(TRACES)/infinitehbd-faults.json --patience 660
