@@ -1,6 +1,6 @@
 """A host task: one privileged pod that runs one command on one boot of one machine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
@@ -21,8 +21,19 @@ BOOT_CHANGED = 75
 
 @cache
 def script(name: str) -> tuple[str, ...]:
-    """The command that runs one of our scripts."""
-    return "/bin/sh", "-c", (files(__package__) / "scripts" / f"{name}.sh").read_text(), name
+    """The command that runs one of our scripts, with each shared file in place of the line that sources it.
+
+    Comments and blank lines stay behind, because the text is stored in every pod and sent to its watchers.
+    """
+
+    def code(file: str) -> Iterator[str]:
+        for line in (files(__package__) / "scripts" / file).read_text().splitlines(keepends=True):
+            if line.startswith(". ./"):
+                yield from code(line.removeprefix(". ./").strip())
+            elif line.strip() and not line.lstrip().startswith("#"):
+                yield line
+
+    return "/bin/sh", "-c", "".join(code(f"{name}.sh")), name
 
 
 def task_labels(claimed: ClaimedNode, task: str) -> dict[str, str]:

@@ -8,7 +8,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-SCRIPTS = Path(__file__).parents[2] / "activities/host/scripts"
+from activities.host import task
+
 BOOT_ID = "0b9c1f4e-52a7-4d38-9c61-7e2f3a8d5b10"
 OTHER_BOOT_ID = "f3d2c1b0-9a87-4654-8321-0fedcba98765"
 BOOT_ID_FILE = "proc/sys/kernel/random/boot_id"
@@ -29,9 +30,15 @@ TOP_LEVEL = "bin|boot|dev|etc|home|lib|lib64|media|mnt|nix|opt|proc|root|run|sbi
 ESCAPES = re.compile(rf"(?<![\w@])/(?!dev/null\b)(?:{TOP_LEVEL})\b\S*|\bPATH=|unset PATH|command -p|\.\./")
 
 
+def as_sent(file: str) -> str:
+    """A script's text as it stands in a pod's command."""
+    _, _, text, _ = task.script(file.removesuffix(".sh"))
+    return text
+
+
 def confine(script: str, root: Path) -> str:
     """The script with its system paths moved under `root`. Raises if any way out remains."""
-    text = script.removeprefix("#!/bin/sh\n").replace(HOST_PATH, "@HOST_PATH@\n")
+    text = script.replace(HOST_PATH, "@HOST_PATH@\n")
     text = MOVED.sub("@ROOT@", text)
     if escape := ESCAPES.search(text):
         raise ValueError(f"the script could reach this machine through {escape.group()}")
@@ -93,7 +100,7 @@ class Host:
         self.state["rules"].append(rule | {"takes": takes, "writes": writes or {}})
 
     def run(self, script: str, *args: str, **env: str | None) -> Run:
-        text = confine((SCRIPTS / script).read_text(), self.root)
+        text = confine(as_sent(script), self.root)
         state = self.write("state.json", json.dumps(self.state))
         calls, result = self.write("calls"), self.write("dev/termination-log")
         variables = {"GPUREFIT_BOOT_ID": BOOT_ID, "GPUREFIT_EXPIRES": str(NOW + 3600), **env}

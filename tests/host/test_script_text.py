@@ -1,37 +1,52 @@
 import re
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from lab.binaries import conda_tool
-from tests.host.harness import HARMLESS, SCRIPTS, confine
+from tests.host.harness import HARMLESS, as_sent, confine
 
+BASH = shutil.which("bash")
+SCRIPTS = Path(__file__).parents[2] / "activities/host/scripts"
 ALL = sorted(SCRIPTS.glob("*.sh"))
 
 
 def test_shellcheck_passes():
     assert len(ALL) == 8
     shellcheck = conda_tool("shellcheck=0.11.0", "shellcheck")
-    done = subprocess.run([shellcheck, "--shell=sh", *ALL], capture_output=True, text=True)
+    command = [shellcheck, "--shell=sh", "--external-sources", "--check-sourced", *ALL]
+    done = subprocess.run(command, cwd=SCRIPTS, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
 
 @pytest.mark.parametrize("script", ALL, ids=lambda path: path.name)
 def test_the_kubelet_passes_the_text_on_unchanged(script):
     # In a container's command, $$ becomes $ and $(NAME) becomes that variable.
-    assert not re.search(r"\$\$|\$\([A-Z_]+\)", script.read_text())
+    assert not re.search(r"\$\$|\$\([A-Z_]+\)", as_sent(script.name))
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "part"),
-    [
-        ("enter.sh", "reboot.sh", r"^refuse\(\).*?\"expired\"\n}"),
-        ("install-nvidia.sh", "install-amdgpu.sh", r"^# --- Common.*^# --- End"),
-    ],
-)
-def test_repeated_parts_are_equal(first, second, part):
-    one, other = (re.search(part, (SCRIPTS / name).read_text(), re.S | re.M) for name in (first, second))
-    assert one.group() == other.group()
+def parsed(text: str) -> str:
+    """The commands that bash finds in a text. They become the body of a function that nothing calls."""
+    subprocess.run([BASH, "-n"], input=text, text=True, check=True)
+    program = f"never_called() {{\n{text}}}\ndeclare -f never_called"
+    return subprocess.check_output([BASH, "-r"], input=program, text=True, env={"PATH": "/nowhere"})
+
+
+@pytest.mark.parametrize("script", ALL, ids=lambda path: path.name)
+def test_what_is_sent_has_the_commands_of_the_source_and_no_comment(script):
+    source = re.sub(
+        r"^\. (\S+)\n", lambda line: (SCRIPTS / line[1]).read_text(), script.read_text(), flags=re.M
+    )
+    assert parsed(as_sent(script.name)) == parsed(source)
+    assert not re.search(r"^ *(#|\n)", as_sent(script.name), re.M)
+
+
+@pytest.mark.parametrize("text", ["cat <<END\na\n{}END\n", "echo 'a\n{}b'\n", "echo a \\\n{}echo b\n"])
+@pytest.mark.parametrize("line", ["\n", "# text\n"])
+def test_the_comparison_notices_a_lost_line_that_mattered(text, line):
+    assert parsed(text.format(line)) != parsed(text.format(""))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.host.harness import SCRIPTS
+from tests.host.harness import as_sent
 from tests.vm.guest import Guest
 
 pytestmark = [
@@ -16,7 +16,7 @@ pytestmark = [
     pytest.mark.timeout(900),
 ]
 
-REBOOT = (SCRIPTS / "reboot.sh").read_text()
+REBOOT = as_sent("reboot.sh")
 
 INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
@@ -59,7 +59,7 @@ echo script=$?
 
 def boot(guest, script, steps):
     files = {"init": INIT, "steps": steps, "sbin/systemctl": HARD_RESET, "reboot.sh": script}
-    console = guest.boot(files | {"enter.sh": (SCRIPTS / "enter.sh").read_text()})
+    console = guest.boot(files | {"enter.sh": as_sent("enter.sh")})
     print(console)
     return dict(re.findall(r"^(\w+)=(\w+)\s*$", console, re.M))
 

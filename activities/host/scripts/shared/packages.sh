@@ -1,0 +1,138 @@
+# What both installers do with apt and dnf. The installer defines built().
+
+# One stream keeps the cause of a failure last in the log.
+exec </dev/null >&2 3>&-
+export LC_ALL=C DEBIAN_FRONTEND=noninteractive
+# Package scripts must not restart the container runtime, or start a service that loads the driver.
+export NEEDRESTART_SUSPEND=1 SYSTEMD_OFFLINE=1
+
+die() {
+    echo "$*" >&2
+    exit 1
+}
+
+bad_input() {
+    echo "$*"
+    exit 2
+}
+
+lock_wait=${GPUREFIT_LOCK_WAIT:-600}
+case $lock_wait in
+*[!0-9]* | 0?* | ???????*) bad_input "GPUREFIT_LOCK_WAIT must be a whole number of seconds" ;;
+esac
+
+# Runs a command, again while another package manager holds a lock. Leaves what it printed in $output.
+attempt() {
+    echo "+ $*"
+    give_up=$(($(date +%s) + lock_wait))
+    until output=$("$@" 2>&1); do
+        echo "$output"
+        echo "$output" | grep -Eq 'Could not get lock|locked by|transaction lock' || return 1
+        [ "$(date +%s)" -lt "$give_up" ] || die "the package manager is still locked after ${lock_wait}s"
+        sleep 5
+    done
+    [ -z "$output" ] || echo "$output"
+}
+
+# The first error is the cause; the later ones only say that a subprocess failed.
+cause() {
+    echo "$output" | grep -E -m 1 '^(E: |Error!|Error: .|error: | *Problem|No match)' || echo "$output" | tail -n 1
+}
+
+must() {
+    purpose=$1
+    shift
+    attempt "$@" || die "cannot $purpose: $(cause)"
+}
+
+apt_install() {
+    apt-get install -y -q --allow-downgrades --fix-broken --no-install-recommends \
+        -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold "$@"
+}
+
+# Left alone, dnf would wait for a lock without limit.
+dnf_do() {
+    dnf -y --setopt=exit_on_lock=True --setopt=install_weak_deps=False \
+        --setopt=clean_requirements_on_remove=False "$@"
+}
+
+# Prints "name version state" for each package that has files on the host. A sound one is "installed".
+packages() {
+    if [ "$manager" = apt ]; then
+        # shellcheck disable=SC2016
+        dpkg-query -W -f '${Package} ${Version} ${db:Status-Status}\n' | grep -Ev ' (not-installed|config-files)$'
+    else
+        rpm -qa --qf '%{NAME} %{VERSION}-%{RELEASE} installed\n'
+    fi
+}
+
+# An unrelated repository may be down. Whether ours answered shows in what it offers.
+refresh() {
+    if [ "$manager" = apt ]; then
+        attempt apt-get update -q || stale=" (refresh failed: $(cause))"
+    else
+        attempt dnf_do makecache --refresh || stale=" (refresh failed: $(cause))"
+    fi
+}
+
+prepare() {
+    if [ "$manager" = apt ]; then
+        # Finishes an interrupted run. It fails on a driver that will not build, which we may be replacing.
+        attempt dpkg --force-confdef --force-confold --configure -a || true
+        [ -e "/lib/modules/$kernel/build" ] ||
+            must "install headers for $kernel" apt_install --no-remove "linux-headers-$kernel"
+    else
+        [ -e "/lib/modules/$kernel/build" ] ||
+            must "install headers for $kernel" dnf_do install "kernel-devel-uname-r = $kernel"
+        attempt dnf_do versionlock list || must "install versionlock" dnf_do install 'dnf-command(versionlock)'
+    fi
+}
+
+unlock() {
+    [ $# -gt 0 ] || return 0
+    if [ "$manager" = apt ]; then
+        must "release holds" apt-mark unhold "$@"
+    else
+        # Some versions of dnf fail when a name has no lock.
+        attempt dnf_do versionlock delete "$@" || true
+    fi
+}
+
+# An unattended update would otherwise swap the libraries under the loaded module.
+lock() {
+    if [ "$manager" = apt ]; then
+        must "hold the packages" apt-mark hold "$@"
+    else
+        must "lock the packages" dnf_do versionlock add "$@"
+    fi
+}
+
+# rpm reports success when a DKMS build fails, so ask for the module itself.
+ensure_built() {
+    built && return
+    attempt dkms autoinstall -k "$kernel" || why=": $(cause)"
+    must "index the modules" depmod -a "$kernel"
+    built || die "$1 was not built for kernel $kernel${why:-}"
+}
+
+# The old module would otherwise load from the initramfs.
+refresh_initramfs() {
+    if command -v update-initramfs >/dev/null; then
+        must "refresh the initramfs" update-initramfs -u -k "$kernel"
+    elif command -v dracut >/dev/null; then
+        must "refresh the initramfs" dracut --force --kver "$kernel"
+    else
+        echo "this host has no initramfs tool"
+    fi
+}
+
+if command -v apt-get >/dev/null && command -v dpkg-query >/dev/null; then
+    manager=apt
+elif command -v dnf >/dev/null; then
+    manager=dnf
+else
+    die "this host has neither apt nor dnf"
+fi
+kernel=$(uname -r)
+stale=
+trap 'die "interrupted"' HUP INT TERM
