@@ -15,10 +15,13 @@ from aiohttp import web
 class Proxy:
     def __init__(self, lab, folder, seed=0):
         self.failure_rate = 0.0
+        self.holds = lambda method, path, body: False
+        """A request goes no further for as long as this is true of it."""
+        self.expires_continue_tokens = False
         self.injected = Counter()
         self.kubeconfig, self._token_file = folder / "kubeconfig", folder / "token"
         self._random = random.Random(seed)
-        self._watches = set()
+        self._watches = {}
         self._config = yaml.safe_load(lab.directory.worker_kubeconfig.read_text())
         self._upstream = self._config["clusters"][0]["cluster"]["server"]
         self._real_token = self._config["users"][0]["user"]["token"]
@@ -46,6 +49,9 @@ class Proxy:
         if tell:
             self._token_file.write_text(self._token)
 
+    def watches(self, plural):
+        return any(path.endswith(f"/{plural}") for path in list(self._watches.values()))
+
     def break_watches(self, how):
         """`silent`: they stay open and carry nothing. `gone`: they end in 410."""
         for watch in list(self._watches):
@@ -70,6 +76,8 @@ class Proxy:
     async def _handle(self, request):
         if request.headers.get("Authorization") != f"Bearer {self._token}":
             return self._refuse(401)
+        if self.expires_continue_tokens and "continue" in request.query:
+            return self._refuse(410)
         fault = self._random.random() < self.failure_rate and self._random.choice([429, 500, 504, "lost"])
         if fault in (429, 500):
             return self._refuse(fault)
@@ -80,6 +88,8 @@ class Proxy:
         }
         headers["Authorization"] = f"Bearer {self._real_token}"
         url, body = self._upstream + request.path_qs, await request.read()
+        while self.holds(request.method, request.path, body):  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
         async with self._session.request(request.method, url, headers=headers, data=body or None) as answer:
             if "watch" in request.query and answer.ok:
                 return await self._watch(request, answer)
@@ -103,12 +113,12 @@ class Proxy:
                 await response.write(lines + newline)
 
         pumping, broken = asyncio.ensure_future(pump()), self._loop.create_future()
-        self._watches.add(broken)
+        self._watches[broken] = request.path
         try:
             await asyncio.wait([pumping, broken], return_when=asyncio.FIRST_COMPLETED)
         finally:
             pumping.cancel()
-            self._watches.discard(broken)
+            del self._watches[broken]
         if broken.done():
             self.injected[broken.result()] += 1
             if broken.result() == "silent":
