@@ -1,49 +1,81 @@
-"""Every workflow and activity that the worker serves."""
+"""Every workflow, activity and watcher that the worker serves."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Coroutine
 from typing import Any
 
+from temporalio.client import Client
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from activities.base import Activities
 from activities.claim import ClaimActivities
 from activities.cordon import CordonActivities
 from activities.drain import DrainActivities
+from activities.evidence import EvidenceActivities
 from activities.hold import HoldActivities
+from activities.incident import IncidentActivities
 from activities.install import InstallActivities
+from activities.notify import NotifyActivities
+from activities.pod_init.probe import StartProbeActivities
+from activities.pod_init.timeout import PodInitActivities
 from activities.reboot import RebootActivities
 from activities.release import ReleaseActivities
+from activities.remedies import RemedyActivities
+from activities.repair_test import RepairTestActivities
 from activities.rollout import RolloutActivities
 from activities.validate import ValidateActivities
 from kube.cluster import Cluster
-from worker import pod_init, remediation
+from worker.alert_receiver import receive_alerts
+from worker.fault_watcher import FaultWatcher
+from worker.notifier import notify
+from worker.pod_watcher import PodWatcher
+from worker.repair_starter import RepairStarter
 from workflows.driver_upgrade import DriverUpgrade
 from workflows.node_maintenance import NodeMaintenance
+from workflows.node_remediation import NodeRemediation
 from workflows.node_upgrade import NodeUpgrade
+from workflows.notification import Notification
+from workflows.pod_init_timeout import PodInitTimeout
 
-WORKFLOWS = [
-    DriverUpgrade,
-    NodeMaintenance,
-    NodeUpgrade,
-    *remediation.WORKFLOWS,
-    *pod_init.WORKFLOWS,
-]
+WORKFLOWS = [DriverUpgrade, NodeMaintenance, NodeRemediation, NodeUpgrade, Notification, PodInitTimeout]
 
 _ACTIVITIES: list[type[Activities]] = [
     ClaimActivities,
     CordonActivities,
     DrainActivities,
+    EvidenceActivities,
     HoldActivities,
+    IncidentActivities,
     InstallActivities,
+    NotifyActivities,
+    PodInitActivities,
     RebootActivities,
     ReleaseActivities,
+    RemedyActivities,
+    RepairTestActivities,
     RolloutActivities,
+    StartProbeActivities,
     ValidateActivities,
-    *remediation.ACTIVITIES,
-    *pod_init.ACTIVITIES,
 ]
 
-WATCHERS = [*remediation.WATCHERS, *pod_init.WATCHERS]
+
+async def _watch_faults(cluster: Cluster, temporal: Client) -> None:
+    starter = RepairStarter(cluster, temporal)
+    async with asyncio.TaskGroup() as group:
+        group.create_task(starter.run())
+        group.create_task(FaultWatcher(cluster, starter).run())
+
+
+async def _watch_pods(cluster: Cluster, temporal: Client) -> None:
+    await PodWatcher(cluster, temporal).run()
+
+
+WATCHERS: list[Callable[[Cluster, Client], Coroutine[None, None, None]]] = [
+    _watch_faults,
+    notify,
+    receive_alerts,
+    _watch_pods,
+]
 
 # Our modules keep no state that a workflow could change, and importing them anew for each is slow.
 RUNNER = SandboxedWorkflowRunner(restrictions=SandboxRestrictions.default.with_passthrough_all_modules())
