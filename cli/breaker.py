@@ -10,6 +10,6 @@ app = typer.Typer(
 @app.command()
 def reset() -> None:
     """Close the breaker. Only faults that are still present count; none is replayed."""
-    from cli.run import remediation
+    from cli.run import switches
 
-    remediation.reset_breaker()
+    switches.reset_breaker()

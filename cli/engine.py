@@ -14,9 +14,9 @@ policy = typer.Typer(help="Check and apply the policy.", no_args_is_help=True)
 @app.command()
 def status(output: Output = Format.TEXT) -> None:
     """Show the fleet, the budget, and who holds which node since when."""
-    from cli.run import engine
+    from cli.run import status
 
-    engine.status(output)
+    status.status(output)
 
 
 @app.command()
@@ -36,17 +36,17 @@ def doctor(
 @app.command()
 def stop(reason: Annotated[str, typer.Option(help="Shown until `gpurefit go`.")] = "by a person") -> None:
     """Start no further disruption, of any kind. It needs no Temporal."""
-    from cli.run import engine
+    from cli.run import switches
 
-    engine.switch(reason.strip() or "by a person")
+    switches.set_stop(reason.strip() or "by a person")
 
 
 @app.command()
 def go() -> None:
     """Undo `stop`."""
-    from cli.run import engine
+    from cli.run import switches
 
-    engine.switch("")
+    switches.set_stop("")
 
 
 @app.command()
@@ -62,14 +62,14 @@ def worker() -> None:
 @policy.command()
 def check(file: File, output: Output = Format.TEXT) -> None:
     """Check a policy file. As JSON, print it with every default filled in."""
-    from cli.run import engine
+    from cli.run import policy
 
-    engine.check_policy(file, output)
+    policy.check(file, output)
 
 
 @policy.command()
 def apply(file: File) -> None:
     """Check a policy file and make it the cluster's policy."""
-    from cli.run import engine
+    from cli.run import policy
 
-    engine.apply_policy(file)
+    policy.apply(file)

@@ -20,7 +20,7 @@ def explain(
     """Show who holds a node's GPUs, what blocks its drain, and its faults. It writes nothing."""
     from cli.run import explain
 
-    explain.explain_node(node, snapshot, policy, now, output)
+    explain.explain(node, snapshot, policy, now, output)
 
 
 def _maintenance(action: Literal["drain", "reboot", "hold", "release"], help: str) -> None:
@@ -67,6 +67,6 @@ def approve(node: NodeArgument, wait: Wait = False) -> None:
 @app.command()
 def history(node: NodeArgument, output: Output = Format.TEXT) -> None:
     """Show a node's last times out of service."""
-    from cli.run import maintenance
+    from cli.run import history
 
-    maintenance.history(node, output)
+    history.history(node, output)

@@ -48,6 +48,13 @@ def decode(content: bytes) -> str:
         raise InputError(f"line {line}: not UTF-8 or UTF-16 text; save the file as UTF-8") from None
 
 
+def not_yaml(error: Exception, lines_before: int = 0) -> InputError:
+    if not isinstance(error, yaml.MarkedYAMLError):
+        return InputError(f"not valid YAML or JSON: {str(error).splitlines()[0]}")
+    line = f"line {lines_before + error.problem_mark.line + 1}: " if error.problem_mark else ""
+    return InputError(f"{line}not valid YAML or JSON: {error.problem}")
+
+
 class _Loader(yaml.SafeLoader):
     """Keeps as text whatever YAML would alter: 31.40, 010, 22:00, dates, `on` and `no`."""
 
@@ -105,11 +112,8 @@ def _parse_yaml(text: str) -> object:
     try:
         _check_expansion(text)
         documents = [each for each in yaml.load_all(text, _Loader) if each is not None]
-    except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise InputError(f"{line}not valid YAML or JSON: {error.problem}") from None
     except yaml.YAMLError as error:
-        raise InputError(f"not valid YAML or JSON: {str(error).splitlines()[0]}") from None
+        raise not_yaml(error) from None
     if len(documents) > 1:
         raise InputError(f"holds {len(documents)} YAML documents; expected one")
     return documents[0] if documents else None

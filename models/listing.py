@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from models import keys
 from models.cluster.base import ConfigMap, KubeObject
 from models.cluster.kinds import KINDS
-from models.document import InputError, decode
+from models.document import InputError, decode, not_yaml
 from models.snapshot import Snapshot
 
 _MAX_DEPTH = 100
@@ -106,11 +106,8 @@ def _yaml_documents(text: str) -> Iterator[object]:
                     # The C loader would overflow the stack.
                     raise RecursionError
             yield from yaml.load_all(output, _Loader)
-        except yaml.MarkedYAMLError as error:
-            line = f"line {lines_before + error.problem_mark.line + 1}: " if error.problem_mark else ""
-            raise InputError(f"{line}not valid YAML or JSON: {error.problem}") from None
         except (yaml.YAMLError, ValueError) as error:
-            raise InputError(f"not valid YAML or JSON: {str(error).splitlines()[0]}") from None
+            raise not_yaml(error, lines_before) from None
 
 
 def _outputs(text: str) -> Iterator[tuple[int, str]]:

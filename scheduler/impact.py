@@ -12,7 +12,7 @@ from scheduler.gangs import Gang, kai
 from scheduler.protection import is_preemptible, kai_group, preemption_delay_end
 from scheduler.units import Unit
 from scheduler.wording import stamp
-from scheduler.work import Victim
+from scheduler.work import Victim, work_on
 
 
 def _service_of(pod: Pod) -> tuple[str, str] | None:
@@ -62,6 +62,18 @@ def jobs_hit(snapshot: Snapshot, policy: Policy, units: Iterable[Unit], now: dat
             )
         )
     return sorted(hits, key=lambda hit: (-hit.gpu_hours, -hit.gpus, hit.job, hit.kind))
+
+
+def work_problems(snapshot: Snapshot, policy: Policy, nodes: Iterable[str]) -> list[str]:
+    """What could not be made sense of in the work on these nodes."""
+    problems: set[str] = set()
+    for node in nodes:
+        work = work_on(snapshot, policy, node)
+        problems.update(work.problems)
+        for victim in work.victims:
+            if victim.gang and victim.gang.problems:
+                problems.update(f"{victim.gang}: {problem}" for problem in victim.gang.problems)
+    return sorted(problems)
 
 
 def _has_replica_elsewhere(snapshot: Snapshot, pod: Pod, nodes_hit: set[str]) -> bool:

@@ -6,20 +6,15 @@ from cli.options import Format
 from cli.run.command import command
 from cli.run.situation import look
 from cli.views.explain import print_explanation
-from cli.views.text import print_json
-from scheduler import plan
+from scheduler.explain import explain_node
 from scheduler.faults import explain_faults
 
 
 @command
-async def explain_node(
+async def explain(
     node: str, snapshot: Path | None, policy: Path | None, now: str | None, output: Format
 ) -> None:
-    seen = await look("node explain", snapshot, policy, now, needs_nodes=True, warn=False)
-    explanation = plan.explain_node(seen.snapshot, seen.policy, seen.ledger, node, seen.now)
+    seen = await look("node explain", snapshot, policy, now, needs_nodes=True)
+    explanation = explain_node(seen.snapshot, seen.policy, seen.ledger, node, seen.now)
     explanation.faults = explain_faults(seen.snapshot, seen.policy, node, seen.now)
-    seen.warn()
-    if output == Format.JSON:
-        print_json(explanation)
-    else:
-        print_explanation(explanation)
+    seen.show(explanation, output, print_explanation)

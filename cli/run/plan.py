@@ -7,7 +7,6 @@ from cli.run.command import command, read_file
 from cli.run.page_file import write_page
 from cli.run.situation import Situation, look
 from cli.views.plan import plan_page, print_plan
-from cli.views.text import print_json
 from models.document import InputError
 from models.upgrade import UpgradeSpec
 from scheduler.plan import plan_upgrade
@@ -19,18 +18,14 @@ async def plan(
     file: Path, snapshot: Path | None, policy: Path | None, now: str | None, output: Format, html: Path | None
 ) -> None:
     spec = read_file(UpgradeSpec, file)
-    seen = await look("upgrade plan", snapshot, policy, now, needs_nodes=True, warn=False)
+    seen = await look("upgrade plan", snapshot, policy, now, needs_nodes=True)
     if refusal := spec_refusal(seen.snapshot, seen.policy, spec):
         raise InputError(refusal)
     result = plan_upgrade(seen.snapshot, seen.policy, seen.ledger, spec, seen.now)
     result.warnings[:0] = _obstacles_to_starting(seen, spec)
     if html:
         write_page(html, plan_page(result), seen.warnings)
-    seen.warn()
-    if output == Format.JSON:
-        print_json(result)
-    else:
-        print_plan(result)
+    seen.show(result, output, print_plan)
 
 
 def _obstacles_to_starting(seen: Situation, spec: UpgradeSpec) -> list[str]:

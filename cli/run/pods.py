@@ -6,7 +6,6 @@ from cli.options import Format
 from cli.run.command import command
 from cli.run.situation import look
 from cli.views.pods import print_pods
-from cli.views.text import print_json
 from scheduler.pod_init.explain import explain_pods
 
 
@@ -14,7 +13,4 @@ from scheduler.pod_init.explain import explain_pods
 async def explain(snapshot: Path | None, policy: Path | None, now: str | None, output: Format) -> None:
     seen = await look("pods explain", snapshot, policy, now)
     explanation = explain_pods(seen.snapshot, seen.policy, seen.ledger, seen.now)
-    if output == Format.JSON:
-        print_json(explanation)
-    else:
-        print_pods(explanation)
+    seen.show(explanation, output, print_pods)

@@ -1,27 +1,22 @@
-"""A person's part in repairs: asking for one, approving one, and resetting the breaker."""
-
-from datetime import UTC, datetime
+"""A person's part in repairs: asking for one, and approving one."""
 
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from cli.run.command import Failure, command, open_cluster
-from cli.run.maintenance import follow_node
+from cli.run.node_workflow import follow_node, start_on_node, until_underway, waiting_for
 from cli.run.workflows import open_temporal, until_taken_up
-from cli.views.text import note, say
-from kube.cluster import Cluster
+from cli.views.text import say
 from models import keys
+from models.cluster.node import Node
 from models.document import validate
 from models.history import State
-from models.ledger import Ledger
 from models.policy.remediation import ONLY_OBSERVING
 from models.repair import RemediationSpec
 from models.steps import NodeStatus
-from scheduler.admission import gpu_node, repair_obstacle
-from scheduler.gpus import fleet
-from scheduler.health import due_faults, repairs_enforced
-from scheduler.triage import awaits_repair, breaker_limit, reason_to_leave
-from scheduler.wording import counted, some
+from scheduler.admission import gpu_node
+from scheduler.health import repairs_enforced
+from scheduler.triage import awaits_repair
 
 
 @command
@@ -34,38 +29,21 @@ async def remediate(name: str, action: str | None, reason: str, wait: bool) -> N
             if not repairs_enforced(cluster.policy):
                 raise Failure(ONLY_OBSERVING)
             try:
-                handle = await temporal.start_workflow(
-                    "NodeRemediation",
-                    spec,
-                    id=workflow_id,
-                    task_queue=keys.TASK_QUEUE,
-                    result_type=NodeStatus,
-                    static_summary=f"repair {name}",
-                )
+                handle = await start_on_node(temporal, "NodeRemediation", workflow_id, spec, f"repair {name}")
                 say(f"Started {workflow_id}.")
             except WorkflowAlreadyStartedError:
                 if action:
                     raise Failure(f"{workflow_id} is already running, so --action cannot apply") from None
                 handle = temporal.get_workflow_handle(workflow_id, result_type=NodeStatus)
                 say(f"{workflow_id} is already running.")
+
+            def underway(node: Node) -> bool:
+                return bool(node.token or awaits_repair(node) or waiting_for(cluster, node, workflow_id))
+
             if wait:
                 await follow_node(cluster, handle, name)
-                return
-
-            def underway() -> bool:
-                node = cluster.snapshot.nodes.get(name)
-                return node is None or bool(node.token or awaits_repair(node) or _obstacle(cluster, name))
-
-            await until_taken_up(cluster, handle, underway, wait=False)
-            if obstacle := _obstacle(cluster, name):
-                say(f"{name}: waiting: {obstacle}")
-
-
-def _obstacle(cluster: Cluster, name: str) -> str | None:
-    node, ledger = cluster.snapshot.nodes.get(name), cluster.ledger.cached
-    if node is None or (name in ledger.claims and ledger.claims[name].purpose == "repair"):
-        return None
-    return repair_obstacle(cluster.snapshot, cluster.policy, ledger, node, by_person=True)
+            else:
+                await until_underway(cluster, handle, name, underway)
 
 
 @command
@@ -91,33 +69,3 @@ async def approve(name: str, wait: bool) -> None:
             say(f"Approved; the repair of {name} goes on.")
             if wait:
                 await follow_node(cluster, handle, name)
-
-
-@command
-async def reset_breaker() -> None:
-    """It needs no Temporal. Nothing is queued behind the breaker: the watcher looks at the nodes afresh."""
-    async with open_cluster("breaker reset") as cluster:
-        if cluster.ledger.cached.breaker is None:
-            say("The breaker is closed.")
-            return
-        snapshot, policy, now = cluster.snapshot, cluster.policy, datetime.now(UTC)
-        nodes = fleet(snapshot, policy)
-        faulty = [
-            name
-            for name, node in nodes.items()
-            if (faults := due_faults(snapshot, policy, node, now))
-            and not reason_to_leave(cluster.ledger.cached, node, faults)
-        ]
-
-        def close(ledger: Ledger) -> Ledger:
-            return ledger.model_copy(update={"breaker": None, "breaker_reset_at": now})
-
-        await cluster.ledger.change(close)
-    say("The breaker is reset.")
-    if faulty:
-        say(f"Still in service with a fault: {counted(len(faulty), 'node')} ({some(faulty)}).")
-    if len(faulty) > (limit := breaker_limit(policy, len(nodes))) and repairs_enforced(policy):
-        note(
-            f"That is more than its limit of {limit}, so it will open again. Mend the detector, "
-            "switch its rule off, or raise remediation.breaker.maxFaulty."
-        )

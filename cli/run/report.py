@@ -7,7 +7,6 @@ from cli.run.command import command
 from cli.run.page_file import write_page
 from cli.run.situation import look
 from cli.views.report import print_report, report_page
-from cli.views.text import print_json
 from scheduler.report import report_upgrade, upgrade_to_report
 
 
@@ -20,15 +19,9 @@ async def report(
     output: Format,
     html: Path | None,
 ) -> None:
-    seen = await look(
-        "upgrade report", snapshot, policy, now, needs_nodes=True, needs_ledger=True, warn=False
-    )
+    seen = await look("upgrade report", snapshot, policy, now, needs_nodes=True, needs_ledger=True)
     record = upgrade_to_report(seen.ledger, name)
     result = report_upgrade(seen.snapshot, seen.policy, seen.ledger, record, seen.now)
     if html:
         write_page(html, report_page(result), seen.warnings)
-    seen.warn()
-    if output == Format.JSON:
-        print_json(result)
-    else:
-        print_report(result)
+    seen.show(result, output, print_report)

@@ -1,12 +1,14 @@
 """What the commands that only look decide on: a cluster or a snapshot, a policy, and a time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeVar
 
-from cli.options import Global
+from cli.options import Format, Global
 from cli.run.command import Failure, read_bytes, read_file
-from cli.views.text import note
+from cli.views.text import note, print_json
 from kube import paths
 from kube.cluster import connect
 from models import keys
@@ -17,6 +19,8 @@ from models.listing import read_listing
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.stored import LedgerDamaged, our_configmap, read_ledger, read_policy
+
+Result = TypeVar("Result")
 
 _GET_FLEET = "kubectl get nodes,pods,poddisruptionbudgets -A -o json"
 _GET_CONFIGMAPS = f"kubectl get configmaps -n {keys.NAMESPACE} -o json"
@@ -31,9 +35,14 @@ class Situation:
     warnings: list[str]
     """What could not be seen."""
 
-    def warn(self) -> None:
+    def show(self, result: Result, output: Format, print_text: Callable[[Result], None]) -> None:
+        """The warnings wait until now, so that a command that refuses its input prints only that."""
         for warning in self.warnings:
             note(f"warning: {warning}")
+        if output == Format.JSON:
+            print_json(result)
+        else:
+            print_text(result)
 
 
 async def look(
@@ -44,12 +53,8 @@ async def look(
     *,
     needs_nodes: bool = False,
     needs_ledger: bool = False,
-    warn: bool = True,
 ) -> Situation:
-    """It needs no Temporal, and writes nothing. What is missing but not needed draws a warning.
-
-    A command that may yet refuse its input warns later, so that the refusal is its only line.
-    """
+    """It needs no Temporal, and writes nothing. What is missing but not needed draws a warning."""
     moment = _parse_time(now) if now is not None else None
     policy = read_file(Policy, policy_file) if policy_file else None
     if snapshot_file:
@@ -68,10 +73,7 @@ async def look(
         absent = f"found no ConfigMap {keys.NAMESPACE}/{keys.POLICY_CONFIGMAP}"
         warnings.append(f"{absent}; using the default policy (--policy FILE names another)")
     policy = policy or read_policy(stored_policy)
-    situation = Situation(snapshot, policy, ledger, moment or datetime.now(UTC), warnings)
-    if warn:
-        situation.warn()
-    return situation
+    return Situation(snapshot, policy, ledger, moment or datetime.now(UTC), warnings)
 
 
 def _read_snapshot(file: Path, needs_nodes: bool, needs_ledger: bool) -> tuple[Snapshot, list[str]]:

@@ -5,8 +5,6 @@ from lab.api import Api, Object, path_of
 from lab.cluster import create_namespace, device_class, operand_manifest
 from lab.operators import manifests
 
-OPERATORS = ("nvidia", "amd")
-
 
 def install_operator(api: Api, operator: str, dra: bool = False) -> None:
     crds.install(api, *manifests.DEFINITIONS)

@@ -56,9 +56,6 @@ class LabFixture(Lab):
         """Options: `input`, `env` (added to the lab's), `timeout`, `cwd`."""
         return self._run(python_module("cli", *map(str, arguments)), check, **options)
 
-    def gpurefit_json(self, *arguments: object, **options):
-        return json.loads(self.gpurefit(*arguments, "-o", "json", **options).stdout)
-
     def gpurefit_in_background(self, *arguments: object) -> subprocess.Popen[str]:
         """Its output and errors share one pipe. It is killed when the test ends."""
         command = python_module("cli", *map(str, arguments))

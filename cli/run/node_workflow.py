@@ -1,0 +1,81 @@
+"""Starts and follows the workflow of one node, for maintenance and for repairs."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import typer
+from temporalio.client import Client, WorkflowHandle
+
+from cli.run.workflows import result_of, until_taken_up
+from cli.views.text import note, say
+from kube.cluster import Cluster
+from models import keys
+from models.cluster.node import Node
+from models.repair import RemediationSpec
+from models.steps import MaintenanceSpec, NodeStatus
+from scheduler.admission import claim_obstacle, repair_obstacle
+from scheduler.triage import awaits_repair
+
+NodeHandle = WorkflowHandle[Any, NodeStatus]
+
+
+async def start_on_node(
+    temporal: Client, kind: str, workflow_id: str, spec: MaintenanceSpec | RemediationSpec, summary: str
+) -> NodeHandle:
+    return await temporal.start_workflow(
+        kind, spec, id=workflow_id, task_queue=keys.TASK_QUEUE, result_type=NodeStatus, static_summary=summary
+    )
+
+
+async def until_underway(
+    cluster: Cluster, handle: NodeHandle, name: str, underway: Callable[[Node], bool]
+) -> None:
+    """Returns once the node shows the request or is gone, and says what it waits for, if anything."""
+
+    def shows() -> bool:
+        node = cluster.snapshot.nodes.get(name)
+        return node is None or underway(node)
+
+    await until_taken_up(cluster, handle, shows, wait=False)
+    if (node := cluster.snapshot.nodes.get(name)) and (line := waiting_for(cluster, node, handle.id)):
+        say(f"{name}: {line}")
+
+
+async def follow_node(cluster: Cluster, handle: NodeHandle, name: str) -> None:
+    """Prints each step of a node's workflow, and then its outcome."""
+
+    async def narrate() -> None:
+        said = None
+        with cluster.cache.subscribe(name) as changes:
+            while node := cluster.snapshot.nodes.get(name):
+                ours = node.token and node.annotations.get(keys.OWNER) == handle.id
+                step = ": ".join(filter(None, [node.state, node.reason]))
+                waits_for_it = awaits_repair(node) and handle.id == keys.remediation_id(name)
+                line = step if ours or waits_for_it else waiting_for(cluster, node, handle.id)
+                if line and line != said:
+                    say(f"{name}: {line}")
+                said = line or said
+                await changes.wait()
+
+    narrator = asyncio.create_task(narrate())
+    try:
+        result = await result_of(handle)
+    except asyncio.CancelledError:
+        note(f"Detached; {handle.id} goes on. `gpurefit status` shows it.")
+        raise typer.Exit from None
+    finally:
+        narrator.cancel()
+    say(f"{name} {result.outcome}: {result.reason}")
+
+
+def waiting_for(cluster: Cluster, node: Node, workflow_id: str) -> str | None:
+    claim = cluster.ledger.cached.claims.get(node.name)
+    if claim and claim.owner == workflow_id:
+        return None
+    snapshot, policy, ledger = cluster.snapshot, cluster.policy, cluster.ledger.cached
+    if workflow_id == keys.remediation_id(node.name):
+        obstacle = repair_obstacle(snapshot, policy, ledger, node, by_person=True)
+    else:
+        obstacle = claim_obstacle(snapshot, policy, ledger, node.name, "maintenance")
+    return obstacle and f"waiting: {obstacle}"

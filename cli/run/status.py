@@ -1,0 +1,44 @@
+"""`gpurefit status`."""
+
+from datetime import UTC, datetime
+
+from cli.options import Format
+from cli.run.command import command, open_cluster
+from cli.views.text import print_json, print_table, say
+from models.values import roughly
+from scheduler.overview import overview
+
+
+@command
+async def status(output: Format) -> None:
+    async with open_cluster("status") as cluster:
+        fleet = overview(cluster.snapshot, cluster.policy, cluster.ledger.cached, cluster.policy_error)
+    if output == Format.JSON:
+        print_json(fleet)
+        return
+    budget, now = fleet.budget, datetime.now(UTC)
+    drivers = ", ".join(f"{count} at {version}" for version, count in sorted(fleet.drivers.items()))
+    say(f"Mode:      {fleet.mode}" + (f", STOPPED ({fleet.stopped})" if fleet.stopped else ""))
+    if breaker := fleet.breaker:
+        since = roughly(now - breaker.since)
+        say(f"Breaker:   OPEN for {since}, until `gpurefit breaker reset`: {breaker.reason}")
+    if fleet.policy_error:
+        say(f"Policy:    INVALID; running workers keep their last good one. {fleet.policy_error}")
+    say(f"Fleet:     {fleet.nodes} GPU nodes" + (f": {drivers}" if drivers else ""))
+    say(
+        f"Budget:    {budget.unavailable} of {budget.max_unavailable} unavailable, "
+        f"{budget.claims} of {budget.max_parallel} in work"
+    )
+    say(f"Upgrades:  {', '.join(fleet.upgrades) or 'none running'}")
+    say("")
+    rows = [
+        [
+            each.node,
+            each.state,
+            each.owner or "-",
+            roughly(now - each.since) if each.since else "-",
+            each.reason,
+        ]
+        for each in fleet.out_of_service
+    ]
+    print_table(["NODE", "STATE", "OWNER", "FOR", "REASON"], rows, empty="Every node is in service.")

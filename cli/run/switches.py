@@ -1,0 +1,57 @@
+"""The stop switch and the breaker. Neither needs Temporal."""
+
+from datetime import UTC, datetime
+
+from cli.options import Global
+from cli.run.command import command, open_cluster
+from cli.views.text import note, say
+from kube.api import Api
+from kube.configmaps import set_key
+from kube.credentials import Credentials
+from models import keys
+from models.ledger import Ledger
+from scheduler.gpus import fleet
+from scheduler.health import due_faults, repairs_enforced
+from scheduler.triage import breaker_limit, reason_to_leave
+from scheduler.wording import counted, some
+
+
+@command
+async def set_stop(stop: str) -> None:
+    """One write, and no listing of the cluster: it must work when little else does."""
+    async with Api(Credentials(Global.context), "stop" if stop else "go") as api:
+        await set_key(api, keys.LEDGER_CONFIGMAP, keys.STOP_KEY, stop[:300])
+    if stop:
+        say("Stopped. Installs and reboots already on a machine run on; the rest waits for `gpurefit go`.")
+    else:
+        say("The engine may act again.")
+
+
+@command
+async def reset_breaker() -> None:
+    """Nothing is queued behind the breaker: the watcher looks at the nodes afresh."""
+    async with open_cluster("breaker reset") as cluster:
+        if cluster.ledger.cached.breaker is None:
+            say("The breaker is closed.")
+            return
+        snapshot, policy, now = cluster.snapshot, cluster.policy, datetime.now(UTC)
+        nodes = fleet(snapshot, policy)
+        faulty = [
+            name
+            for name, node in nodes.items()
+            if (faults := due_faults(snapshot, policy, node, now))
+            and not reason_to_leave(cluster.ledger.cached, node, faults)
+        ]
+
+        def close(ledger: Ledger) -> Ledger:
+            return ledger.model_copy(update={"breaker": None, "breaker_reset_at": now})
+
+        await cluster.ledger.change(close)
+    say("The breaker is reset.")
+    if faulty:
+        say(f"Still in service with a fault: {counted(len(faulty), 'node')} ({some(faulty)}).")
+    if len(faulty) > (limit := breaker_limit(policy, len(nodes))) and repairs_enforced(policy):
+        note(
+            f"That is more than its limit of {limit}, so it will open again. Mend the detector, "
+            "switch its rule off, or raise remediation.breaker.maxFaulty."
+        )
