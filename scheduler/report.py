@@ -13,7 +13,7 @@ from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord, UpgradeStatus
 from scheduler.impact import jobs_hit
 from scheduler.rollout import assess
-from scheduler.standing import driver_version, selected
+from scheduler.standing import driver_version, is_parked, selected
 from scheduler.topology import racks
 from scheduler.units import units_of
 from scheduler.wording import counted, quoted, some
@@ -42,7 +42,7 @@ def report_upgrade(
     visits = {name: found for name, node in snapshot.nodes.items() if (found := _visits(node, record))}
     claims = {name: claim for name, claim in ledger.claims.items() if claim.upgrade == record.spec.name}
     if status := record.result:
-        verdicts = _at_the_end(snapshot, policy, record, status, set(visits))
+        verdicts = _at_the_end(snapshot, policy, ledger, record, status, set(visits))
     else:
         status, verdicts = _so_far(snapshot, policy, ledger, record, now)
     nodes = [
@@ -110,24 +110,50 @@ def _so_far(
 
 
 def _at_the_end(
-    snapshot: Snapshot, policy: Policy, record: UpgradeRecord, result: UpgradeStatus, visited: set[str]
+    snapshot: Snapshot,
+    policy: Policy,
+    ledger: Ledger,
+    record: UpgradeRecord,
+    result: UpgradeStatus,
+    visited: set[str],
 ) -> dict[str, _Verdict]:
     """The nodes may have changed since, so their present standing says nothing about this upgrade."""
     ended_at, verdicts = _ended_at(record), dict[str, _Verdict]()
+    # The ledger lists only the first few, by name.
+    skipped_more = result.counts.get("skipped", 0) > len(result.skipped)
+    last_listed = max((each.node for each in result.skipped), default="")
     for name, node in selected(snapshot, policy, record.spec).items():
         if name in visited or (node.created_at and node.created_at > ended_at):
             continue
+        unlisted = skipped_more and name > last_listed
         if len(node.history) >= KEPT and node.history[0].since > record.started_at:
             verdicts[name] = "unknown", f"its last {KEPT} history entries no longer reach back this far"
         elif record.rolling_back:
             verdicts[name] = Outcome.UNCHANGED, "not changed by this upgrade"
         elif _version_at(node, policy, ended_at) == record.spec.version:
             verdicts[name] = Outcome.UNCHANGED, f"already at {record.spec.version}"
+        elif unlisted and (reason := _out_of_service_at(node, ledger, ended_at)):
+            verdicts[name] = Outcome.SKIPPED, reason
         else:
             verdicts[name] = "not-taken", f"the upgrade ended without it ({result.phase})"
     verdicts |= {each.node: (Outcome.SKIPPED, each.reason) for each in result.skipped}
     verdicts |= {each.node: ("blocked", each.reason) for each in result.blocked}
     return verdicts
+
+
+def _out_of_service_at(node: Node, ledger: Ledger, time: datetime) -> str | None:
+    """Why it was, where that left a dated trace. Someone else's cordon leaves none."""
+    earlier = [visit for visit in node.history if visit.at <= time]
+    following = next((visit for visit in node.history if visit.at > time), None)
+    if (holder := following or ledger.claims.get(node.name)) and holder.since <= time:
+        return f"in use by {holder.owner}"
+    # A person may have lifted our cordon, unless it was still there to be released.
+    stayed_parked = following.outcome == Outcome.RELEASED if following else is_parked(node)
+    if stayed_parked and earlier and earlier[-1].outcome in (Outcome.HELD, Outcome.QUARANTINED):
+        return f"{earlier[-1].outcome}: {earlier[-1].reason}"
+    ready = node.condition("Ready")
+    since = ready.last_transition_time if ready else None
+    return "NotReady" if not node.ready and since and since <= time else None
 
 
 def _version_at(node: Node, policy: Policy, time: datetime) -> str | None:

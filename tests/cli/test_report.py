@@ -123,6 +123,51 @@ def test_what_happened_later_is_not_credited_to_a_finished_upgrade(report):
     assert json.loads(report(objects, "-o", "json").stdout)["name"] == "q2"
 
 
+def test_the_nodes_tell_the_reasons_that_the_ledger_had_no_room_for(report):
+    def by_hand(outcome, since, at):
+        return visit(outcome, since, at, upgrade=None, attempt=None, owner="maintenance", reason="a fan")
+
+    def parked(name, *visits):
+        made = machine(name, *visits, cordoned=True)
+        made["metadata"]["labels"]["gpurefit/state"] = visits[-1]["outcome"]
+        return made
+
+    def down(name, since):
+        made = machine(name)
+        made["status"]["conditions"] = [
+            {"type": "Ready", "status": "False", "lastTransitionTime": minute(since)}
+        ]
+        return made
+
+    claim = {"uid": "u", "token": "t", "owner": "remediation", "purpose": "repair", "since": minute(55)}
+    result = {"counts": {"skipped": 7, "waiting": 5}, "skipped": [{"node": "b", "reason": "as listed"}]}
+    objects = [
+        down("a-not-among-the-first", 10),
+        down("b", 10),
+        down("down", 10),
+        down("down-later", 70),
+        parked("held", by_hand("held", 1, 2)),
+        parked("held-later", by_hand("held", 70, 71)),
+        machine("in-repair"),
+        machine("rebooting", by_hand("rebooted", 50, 70)),
+        machine("released", by_hand("quarantined", 1, 2), by_hand("released", 70, 71)),
+        machine("released-before", by_hand("held", 1, 2), by_hand("released", 3, 4)),
+        machine("someone-elses", cordoned=True),
+        machine("uncordoned", by_hand("quarantined", 1, 2)),
+        ledger(record(ended=60, result=result), claims={"in-repair": claim}),
+    ]
+    found = rows(report(objects, "-o", "json"), "outcome", "reason")
+    assert {name: reason for name, (outcome, reason) in found.items() if outcome == "skipped"} == {
+        "b": "as listed",
+        "down": "NotReady",
+        "held": "held: a fan",
+        "in-repair": "in use by remediation",
+        "rebooting": "in use by maintenance",
+        "released": "quarantined: a fan",
+    }
+    assert [outcome for outcome, _ in found.values()].count("not-taken") == 6
+
+
 def test_a_rollback_ends_at_the_old_version(report):
     back = visit("upgraded", 30, 40, target=OLD, previous=NEW, version=OLD, attempt="b")
     undone = record(ended=40, result={"phase": "rolled-back"}, rollingBack=True, startedAt=minute(30))
