@@ -1,7 +1,8 @@
 """Whether a fault may take a node out of service, and whether its repair may begin."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from typing import Protocol
 
 from models import keys
 from models.cluster.node import Node
@@ -73,14 +74,32 @@ def breaker_limit(policy: Policy, fleet_size: int) -> int:
     return max(share_of(breaker.max_faulty, fleet_size), breaker.floor)
 
 
-def storm(policy: Policy, fleet_size: int, faulted: Collection[str]) -> str | None:
+class Labelled(Protocol):
+    @property
+    def labels(self) -> Mapping[str, str]: ...
+
+
+def storm(policy: Policy, fleet: Collection[Labelled], faulted: Mapping[str, Labelled]) -> str | None:
     """Why the breaker must open, given the nodes that faulted within its window."""
-    limit = breaker_limit(policy, fleet_size)
-    if len(faulted) <= limit:
-        return None
-    window = roughly(policy.remediation.breaker.window)
-    count = f"{len(faulted)} of {fleet_size} nodes"
-    return f"{count} faulted within {window}, and the limit is {limit}: {some(faulted)}"
+    breaker = policy.remediation.breaker
+
+    def beyond(limit: int, names: Collection[str], among: str) -> str | None:
+        if len(names) <= limit:
+            return None
+        count = f"{len(names)} of {among}"
+        return f"{count} faulted within {roughly(breaker.window)}, and the limit is {limit}: {some(names)}"
+
+    if reason := beyond(breaker_limit(policy, len(fleet)), faulted, f"{len(fleet)} nodes"):
+        return reason
+    for pool in policy.budget.pools:
+        selector = pool.node_selector.items()
+        names = [name for name, node in faulted.items() if selector <= node.labels.items()]
+        if len(names) > breaker.floor:
+            size = sum(selector <= node.labels.items() for node in fleet)
+            limit = max(share_of(breaker.max_faulty_in_pool, size), breaker.floor)
+            if reason := beyond(limit, names, f"the {size} nodes of pool {pool.name}"):
+                return reason
+    return None
 
 
 def counted_since(policy: Policy, ledger: Ledger, now: datetime) -> datetime:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from uuid import uuid4
@@ -44,6 +45,7 @@ class _Seen:
 
     uid: str
     layout: object = None
+    labels: Mapping[str, str] = field(default_factory=dict)
     replacing: bool = False
     gpus: int = 0
     first_seen: dict[tuple[str, str], datetime] = field(default_factory=dict)
@@ -59,6 +61,7 @@ class FaultWatcher:
         self._fleet: dict[str, _Seen] = {}
         self._faulty: dict[str, list[Finding]] = {}
         self._faulted_at: dict[str, datetime] = {}
+        self._replaced: dict[str, _Seen] = {}
         self._look_again: dict[str, datetime] = {}
         self._writing: set[str] = set()
         self._policy: Policy | None = None
@@ -103,7 +106,9 @@ class FaultWatcher:
         if seen and (node is None or node.uid != seen.uid):
             del self._fleet[name]
             # A node that we replaced still counts, or a bad detector could eat the fleet.
-            if not seen.replacing:
+            if seen.replacing:
+                self._replaced[name] = seen
+            else:
                 self._faulted_at.pop(name, None)
         if node is None or not in_fleet(snapshot, policy, name):
             self._fleet.pop(name, None)
@@ -117,7 +122,7 @@ class FaultWatcher:
         seen = self._fleet.get(name)
         if seen is None or seen.layout != layout:
             seen = self._fleet[name] = _Seen(node.uid, layout)
-        seen.replacing = node.state == State.REPLACING
+        seen.labels, seen.replacing = node.labels, node.state == State.REPLACING
         seen.gpus = max(seen.gpus, gpu_count(snapshot, policy, node))
         faults = node_faults(snapshot, policy, node, moment, seen.gpus)
         marks = [(node.boot_id, fault.name) for fault in faults]
@@ -168,7 +173,12 @@ class FaultWatcher:
         self._new_incident = False
         since = counted_since(policy, ledger, moment)
         self._faulted_at = {name: at for name, at in self._faulted_at.items() if at > since}
-        if reason := storm(policy, len(self._fleet), self._faulted_at.keys() | self._writing | due.keys()):
+        self._replaced = {name: seen for name, seen in self._replaced.items() if name in self._faulted_at}
+        faulted = {
+            name: self._fleet.get(name) or self._replaced.get(name) or _Seen("")
+            for name in self._faulted_at.keys() | self._writing | due.keys()
+        }
+        if reason := storm(policy, self._fleet.values(), faulted):
             await self._open_breaker(reason, ledger, due)
             return
         for name, faults in due.items():

@@ -115,8 +115,10 @@ class Lemon(Input):
 class BreakerPolicy(Input):
     max_faulty: Share = "20%"
     """The breaker opens when more nodes than this fault within the window: a count or a percentage."""
+    max_faulty_in_pool: Share = "50%"
+    """The same for each of `budget.pools`: a count, or a percentage of the pool."""
     floor: int = Field(default=3, ge=0)
-    """This many are always allowed, so that a small fleet can still be repaired."""
+    """This many are always allowed, so that a small fleet or pool can still be repaired."""
     window: Timeout = parse_duration("10m")
     """How far back faults are counted."""
 

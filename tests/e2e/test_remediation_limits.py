@@ -1,12 +1,14 @@
 """Where a repair must stop, wait or keep its hands off."""
 
 import json
+from copy import deepcopy
 
 import pytest
 
 from lab import names
+from lab.api import NODES
 from tests.harness import workloads
-from tests.harness.detector import xid
+from tests.harness.detector import JOB, xid
 from tests.harness.outside import Bmcs, put_secret
 
 N0, N1, N2, N3, N4, N5 = (f"gpu-000{number}" for number in range(6))
@@ -55,6 +57,45 @@ def test_a_repair_that_cannot_go_on_leaves_the_node_cordoned_with_the_reason(lab
     refused = sre.start_workflow("NodeRemediation", "another-id", {"node": N5}, wait=True)
     assert f"must be remediation/{N5}" in refused.stdout
     assert sre.state(N5) is None
+
+
+@pytest.mark.lab(nodes=3)
+def test_a_pool_opens_the_breaker_and_a_node_that_was_replaced_still_counts(lab, sre):
+    for node in (N0, N1):
+        lab.api.patch(f"{NODES}/{node}", {"metadata": {"labels": {"size": "small"}}})
+    pool = {"name": "small", "nodeSelector": {"size": "small"}, "maxUnavailable": 1}
+    settings = {
+        "breaker": {"maxFaulty": "100%", "maxFaultyInPool": 1, "floor": 0},
+        "rules": {"Xid79": {"action": "replace"}},
+        "replace": {"job": JOB | {"suspend": True}},
+    }
+    lab.set_policy(budget={"pools": [pool]}, remediation=settings)
+    xid(lab, N0, 79)
+    sre.until_state(N0, "replacing")
+    lab.delete_node(N0)
+    sre.until_unclaimed()
+
+    xid(lab, N1, 79)
+    reason = lab.wait_for(lambda: lab.ledger().get("breaker"), "the breaker")["reason"]
+    assert "pool small" in reason and N0 in reason
+    assert sre.cordoned() == []
+
+
+@pytest.mark.long
+@pytest.mark.lab(nodes=2)
+@pytest.mark.parametrize(
+    ("machine", "reason"),
+    [(N1, "has not come back with a new boot ID"), ("none", "the power-cycle Job failed")],
+)
+def test_a_provider_that_fails_or_restarts_another_machine_is_not_believed(lab, sre, machine, reason):
+    job = deepcopy(JOB)
+    job["template"]["spec"]["containers"][0]["env"] = [{"name": "GPUREFIT_NODE", "value": machine}]
+    settings = {"rules": {"Xid79": {"action": "power-cycle"}}, "powerCycle": {"job": job}}
+    lab.set_policy(remediation=settings, reboot={"timeout": "15s"})
+    xid(lab, N0, 79)
+    sre.until_state(N0, "quarantined")
+    assert reason in sre.note(N0, "reason")
+    assert sre.boots(N0) == 0 and "validating" not in lab.states(N0)
 
 
 @pytest.mark.lab(nodes=2)

@@ -93,11 +93,28 @@ def test_a_rule_brings_its_test_recipe_and_reboot_timeout():
     assert (plan.test, plan.recipe, plan.limit) == ("amd", "rochpl_isolation", timedelta(minutes=7))
 
 
+def faulted(nodes):
+    return {f"n{number}": each for number, each in enumerate(nodes)}
+
+
 @pytest.mark.parametrize(("fleet", "allowed"), [(4, 3), (19, 3), (20, 4), (5000, 1000)])
 def test_the_breaker_has_a_share_and_a_floor(fleet, allowed):
-    faulted = [f"n{number}" for number in range(allowed + 1)]
-    assert storm(Policy(), fleet, faulted[1:]) is None
-    assert f"the limit is {allowed}" in storm(Policy(), fleet, faulted)
+    nodes = [parse(node("n"))] * fleet
+    assert storm(Policy(), nodes, faulted(nodes[:allowed])) is None
+    assert f"the limit is {allowed}" in storm(Policy(), nodes, faulted(nodes[: allowed + 1]))
+
+
+@pytest.mark.parametrize(
+    ("size", "breaker", "allowed"),
+    [(4, {}, 3), (12, {}, 6), (12, {"maxFaultyInPool": 8}, 8), (4, {"maxFaultyInPool": 1, "floor": 0}, 1)],
+)
+def test_the_breaker_counts_each_pool_too(size, breaker, allowed):
+    pools = [{"name": name, "nodeSelector": {"pool": name}, "maxUnavailable": 1} for name in "ab"]
+    policy = validate(Policy, {"budget": {"pools": pools}, "remediation": {"breaker": breaker}})
+    pool, others = [parse(node("n", labels={"pool": "b"}))] * size, [parse(node("n"))] * 100
+    assert storm(policy, pool + others, faulted(pool[:allowed] + others[:5])) is None
+    reason = storm(policy, pool + others, faulted(pool[: allowed + 1]))
+    assert f"{allowed + 1} of the {size} nodes of pool b" in reason and f"the limit is {allowed}" in reason
 
 
 OTHER_REPAIR = {"m": Claim(uid="u", token="t", owner="remediation/m", purpose="repair", since=NOW)}
