@@ -77,7 +77,8 @@ def test_at_each_step_a_faulty_node_stays_out_and_says_why(lab, sre, how):
     stall_a_repair_in_each_step(lab, sre)
     runs = {step: describe(lab, f"remediation/{node}") for step, node in NODES.items()}
     for step, run in runs.items():
-        assert sre.query(run.id)["step"] == ("waiting" if step in ("approval", "physical work") else step)
+        shown = "waiting" if step in ("approval", "physical work") else step
+        lab.wait_for(lambda run=run, shown=shown: sre.query(run.id)["step"] == shown, step)
         lab.temporal("workflow", how, "-w", run.id)
 
     assert {until_ended(lab, run) for run in runs.values()} == {ENDED_BY[how]}
