@@ -55,6 +55,14 @@ def not_yaml(error: Exception, lines_before: int = 0) -> InputError:
     return InputError(f"{line}not valid YAML or JSON: {error.problem}")
 
 
+def paste_damage(text: str) -> InputError | None:
+    """What pasting from a chat or a web page leaves behind."""
+    if pasted := re.search(r"^```|^ *\xa0|^[ -]*[\w./-]+:\xa0", text, re.MULTILINE):
+        what = "a code fence" if pasted[0] == "```" else "a no-break space in place of a plain one"
+        return InputError(f"line {text.count(chr(10), 0, pasted.start()) + 1}: {what}")
+    return None
+
+
 class _Loader(yaml.SafeLoader):
     """Keeps as text whatever YAML would alter: 31.40, 010, 22:00, dates, `on` and `no`."""
 
@@ -105,10 +113,8 @@ def _parse(text: str) -> object:
 
 
 def _parse_yaml(text: str) -> object:
-    # What pasting from a chat or a web page leaves behind.
-    if pasted := re.search(r"^```|^ *\xa0|^[ -]*[\w./-]+:\xa0", text, re.MULTILINE):
-        what = "a code fence" if pasted[0] == "```" else "a no-break space in place of a plain one"
-        raise InputError(f"line {text.count(chr(10), 0, pasted.start()) + 1}: {what}")
+    if damage := paste_damage(text):
+        raise damage
     try:
         _check_expansion(text)
         documents = [each for each in yaml.load_all(text, _Loader) if each is not None]

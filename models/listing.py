@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from models import keys
 from models.cluster.base import ConfigMap, KubeObject
 from models.cluster.kinds import KINDS
-from models.document import InputError, decode, not_yaml
+from models.document import InputError, decode, not_yaml, paste_damage
 from models.snapshot import Snapshot
 
 _MAX_DEPTH = 100
@@ -107,7 +107,7 @@ def _yaml_documents(text: str) -> Iterator[object]:
                     raise RecursionError
             yield from yaml.load_all(output, _Loader)
         except (yaml.YAMLError, ValueError) as error:
-            raise not_yaml(error, lines_before) from None
+            raise paste_damage(text) or not_yaml(error, lines_before) from None
 
 
 def _outputs(text: str) -> Iterator[tuple[int, str]]:

@@ -89,11 +89,12 @@ ALIASES = "- &a0 [x]\n" + "".join(f"- &a{n + 1} [{f'*a{n},' * 9}]\n" for n in ra
         ('error: the server doesn\'t have a resource type "queues"\n', "kubectl said: error: the server"),
         ('\n\n{"items": [\n', "not valid JSON: .*line 4"),
         ("apiVersion: v1\nitems: []\napiVersion: v1\nitems:\n\t- x\n", "^line 5: not valid YAML"),
+        ("apiVersion:\xa0v1\nitems: []\n", "^line 1: a no-break space"),
         ("[" * 100_000, "nested too deeply"),
         ("a: " + "[" * 100_000, "nested too deeply|nesting depth"),
         (ALIASES, "holds no Kubernetes objects"),
     ],
-    ids=["empty", "table", "error", "cut off", "tab", "deep JSON", "deep YAML", "aliases"],
+    ids=["empty", "table", "error", "cut off", "tab", "pasted", "deep JSON", "deep YAML", "aliases"],
 )
 def test_what_is_not_a_listing_is_refused_with_the_cause(text, message):
     with pytest.raises(InputError, match=message):
