@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import pytest
 
-from tests.harness.fixture import LabFixture, SharedLab
+from tests.harness.fixture import LabFixture
+from tests.harness.shared_lab import SharedLab
 
 
 def pytest_configure(config: pytest.Config) -> None:

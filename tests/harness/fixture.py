@@ -11,21 +11,18 @@ from typing import TypeVar
 import pytest
 import yaml
 
-from lab import cluster, crds, names
+from lab import cluster, names
 from lab.api import ENGINE_CONFIG_MAPS, NODES, PODS, Api, Object, collection_of, path_of, pod_path
 from lab.directory import log_tail, read_json_lines
 from lab.instance import Lab
 from lab.objects import is_finished, is_ready, is_terminating, operand
-from lab.operators import manifests
 from lab.processes import python_module
 from lab.referee.verdict import Violation, judge
 from tests.harness import workloads
-from tests.harness.reset import NAMESPACE, reset
+from tests.harness.reset import NAMESPACE
 
 T = TypeVar("T")
 Completed = subprocess.CompletedProcess[str]
-
-_SERVERS = {"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "temporal", "simulator"}
 
 
 class LabFixture(Lab):
@@ -244,37 +241,6 @@ class LabFixture(Lab):
     def _log_tails(self) -> str:
         logs = [*sorted(self.directory.logs.glob("worker*.log")), self.directory.log("simulator")]
         return "".join(f"\n--- {log}\n{tail}" for log in logs if (tail := log_tail(log, 40)))
-
-
-class SharedLab:
-    """The lab of one pytest process. It is started on first use, and again if a test has broken it."""
-
-    def __init__(self, folders: pytest.TempPathFactory) -> None:
-        self._folders = folders
-        self._lab: LabFixture | None = None
-
-    def clean(self, nodes: int, worker: bool, dra: bool, backend: str = "host") -> LabFixture:
-        if self._lab is None or not set(self._lab.processes.running()) >= _SERVERS:
-            self.stop()
-            self._lab = LabFixture.start(self._folders.mktemp("lab"), nodes=0, worker=False)
-        lab = self._lab
-        # A running worker learns of new kinds only after a moment.
-        new_kinds = backend != "host" and not all(
-            lab.api.find(f"{crds.DEFINITIONS}/{each.name}") for each in manifests.DEFINITIONS
-        )
-        for name in lab.workers():
-            if new_kinds or not (name == "worker" and worker and lab.worker_is_stock):
-                lab.kill_worker(name)
-        lab.expected_violations.clear()
-        lab.backend = backend
-        reset(lab, nodes, dra, backend)
-        if worker and not lab.workers():
-            lab.start_worker()
-        return lab
-
-    def stop(self) -> None:
-        if self._lab:
-            self._lab.stop()
 
 
 def _merged(base: Object, overrides: Object) -> Object:
