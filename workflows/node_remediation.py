@@ -51,6 +51,9 @@ class NodeRemediation(NodeWorkflow):
         self.progress = NodeStatus(node=spec.node, step="waiting")
         request = RepairRequest(spec=spec, token=workflow.uuid4().hex[:16])
         try:
+            # A release is never interrupted, so a cancellation that came during the last is still to obey.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError
             summary = f"wait for a claim on {spec.node}"
             ticket = await call(IncidentActivities.await_turn, request, waits=True, summary=summary)
         except asyncio.CancelledError:

@@ -7,6 +7,7 @@ import pytest
 from lab import names
 from lab.api import pod_path
 from lab.objects import is_terminating, labels
+from tests.chaos.proxy import Proxy
 from tests.chaos.runs import ENDED_BY, UNPLACEABLE_JOB, describe, until_ended
 from tests.harness.detector import JOB, report, xid
 
@@ -121,3 +122,24 @@ def test_a_fault_between_validation_and_release_gets_a_repair_of_its_own(lab, sr
     assert visits == [("repaired", ["Xid79"]), ("repaired", ["KernelDeadlock"])]
     assert None not in lab.states(node)[1:-1]
     assert (sre.boots(node), sre.cordoned()) == (2, [])
+
+
+@pytest.mark.long
+@pytest.mark.lab(nodes=1, worker=False)
+def test_a_cancellation_during_the_release_for_physical_work_is_not_forgotten(lab, sre, tmp_path):
+    node = "gpu-0000"
+    with Proxy(lab, tmp_path) as proxy:
+        proxy.holds = lambda method, path, body: b"awaiting-work" in body
+        lab.start_worker(environment={"KUBECONFIG": str(proxy.kubeconfig)})
+        report(lab, node, "AMDGPUXgmi")
+        # Sooner, the latest run under this ID may be an earlier test's.
+        lab.wait_for(lambda: sre.note(node, "token"), "the repair's claim")
+        run = describe(lab, f"remediation/{node}")
+        lab.wait_for(lambda: sre.query(run.id)["step"] == "release", "the release")
+        lab.temporal("workflow", "cancel", "-w", run.id)
+        # A query is answered only after the workflow has seen the cancellation.
+        assert sre.query(run.id)["step"] == "release"
+        proxy.holds = lambda *_: False
+        lab.wait_for(lambda: sre.state(node) == "quarantined", "the quarantine", timeout=20)
+        assert until_ended(lab, run) == "CANCELED"
+        lab.kill_worker()
