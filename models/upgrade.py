@@ -108,5 +108,9 @@ class UpgradeRecord(Record):
     result: UpgradeStatus | None = None
 
     @property
+    def in_canary(self) -> bool:
+        return bool(self.spec.canary) and not (self.promoted or self.rolling_back)
+
+    @property
     def deadline(self) -> datetime | None:
         return self.started_at + self.spec.deadline if self.spec.deadline else None

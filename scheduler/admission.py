@@ -6,14 +6,14 @@ from models.ledger import Claim, Ledger, Purpose
 from models.policy import Policy
 from models.snapshot import Snapshot
 from scheduler.budget import Budget
-from scheduler.gpus import fleet
+from scheduler.gpus import in_fleet
 from scheduler.steering import halted
 from scheduler.triage import repairs_full, repairs_halted
 
 
 def gpu_node(snapshot: Snapshot, policy: Policy, name: str) -> Node:
-    if node := fleet(snapshot, policy).get(name):
-        return node
+    if name in snapshot.nodes and in_fleet(snapshot, policy, name):
+        return snapshot.nodes[name]
     problem = "is no GPU node in the policy's scope" if name in snapshot.nodes else "does not exist"
     raise InputError(f"node: {name} {problem}")
 

@@ -1,6 +1,7 @@
 """PodDisruptionBudgets, read as the Eviction API reads them."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from models.cluster.base import Selector
 from models.cluster.pod import DisruptionBudget, Pod
@@ -19,7 +20,7 @@ _ByLabel = dict[tuple[str, str] | None, list[tuple[str, Selector]]]
 
 def budgets_of(snapshot: Snapshot, pod: Pod) -> list[DisruptionBudget]:
     """The PodDisruptionBudgets that select the pod, by name."""
-    by_label = snapshot.memo.recall((_by_label, pod.namespace), _by_label, snapshot, pod.namespace)
+    by_label = snapshot.memo.answers(_by_label, partial(_by_label, snapshot)).one(pod.namespace)
     if not by_label:
         return []
     labels = pod.labels
@@ -71,7 +72,7 @@ def budget_blocker(
     if not budgets or budgets[0].disruptions_allowed > 0:
         return None
     budget = budgets[0]
-    if why := snapshot.memo.recall((_never_allows, budget.key), _never_allows, snapshot, budget.key):
+    if why := snapshot.memo.answers(_never_allows, partial(_never_allows, snapshot)).one(budget.key):
         reason = f"PodDisruptionBudget {budget.key} can never allow evicting {pod.key}: {why}"
         return Blocker(pod.key, f"{reason}; its owner must add a replica or relax it", lasting=for_ever)
     return Blocker(pod.key, f"PodDisruptionBudget {budget.key} does not allow evicting {pod.key} now")

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 from models import keys
@@ -51,7 +52,7 @@ class GpuUse(NamedTuple):
 
 def fleet(snapshot: Snapshot, policy: Policy) -> dict[str, Node]:
     """The GPU nodes in the policy's scope. A node stays one while its driver is down."""
-    return {name: node for name, node in snapshot.nodes.items() if in_fleet(snapshot, policy, name)}
+    return dict(compress(snapshot.nodes.items(), in_fleet.each(snapshot, policy, snapshot.nodes)))
 
 
 @remembered

@@ -1,8 +1,11 @@
 """An upgrade's pending nodes as units: which can never go, and in what order the others should."""
 
+import heapq
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, timedelta
+from operator import attrgetter
 
 from models.cluster.pod import DisruptionBudget
 from models.ledger import Ledger
@@ -100,24 +103,32 @@ class Lineup:
 
     def ranked(self, units: Iterable[Unit], *, canary: bool = False) -> list[list[Unit]]:
         """Tiers of units, each with its cheapest first."""
-        tiers: dict[tuple[int, ...], list[Unit]] = {}
-        for unit in units:
-            tiers.setdefault(self._tier(unit, canary), []).append(unit)
-        return [sorted(tiers[tier], key=_cost) for tier in sorted(tiers)]
+        return [sorted(tier, key=attrgetter("cost")) for tier in self._tiers(units, canary)]
 
-    def _tier(self, unit: Unit, canary: bool) -> tuple[int, ...]:
-        """Named nodes, the rest of a split gang, idle nodes, busy ones. A canary avoids gangs."""
+    def _tiers(self, units: Iterable[Unit], canary: bool) -> list[list[Unit]]:
+        tiers: defaultdict[tuple[int, ...], list[Unit]] = defaultdict(list)
+        special = canary or self._first or self.fenced
+        for unit in units:
+            usual = unit.non_preemptible, unit.jobs > 0
+            tiers[self._precedence(unit, canary) + usual if special else usual].append(unit)
+        return [tiers[tier] for tier in sorted(tiers)]
+
+    def _precedence(self, unit: Unit, canary: bool) -> tuple[int, ...]:
+        """Ahead of idle and busy nodes: named ones, then the rest of a split gang. A canary avoids gangs."""
         unnamed = len(self._first)
         place = min(self._first.get(node, unnamed) for node in unit.nodes) if unnamed else 0
         in_gang = canary and any(len(gang.nodes) > 1 for gang in unit.stopped + unit.shrunk)
         size = len(unit.nodes) if canary else 0
-        return place, unit.nodes[0] not in self.fenced, size, in_gang, unit.non_preemptible, unit.jobs > 0
+        return place, unit.nodes[0] not in self.fenced, size, in_gang
 
     def in_order(self, units: Iterable[Unit], *, canary: bool = False) -> Iterator[Unit]:
         """As ranked, except that work with nowhere to go comes last in its tier."""
-        for tier in self.ranked(units, canary=canary):
-            crowded = []
-            for unit in tier:
+        for tier in self._tiers(units, canary):
+            # Usually only the first few of thousands are wanted.
+            heap, crowded = [(unit.cost, unit) for unit in tier], []
+            heapq.heapify(heap)
+            while heap:
+                _, unit = heapq.heappop(heap)
                 if unit.jobs and len(tier) > 1 and self.shortage(unit):
                     crowded.append(unit)
                 else:
@@ -155,8 +166,3 @@ class Lineup:
         begin = last_start(self.calendar, self.now, deadline, turns, max(map(self.duration, units)))
         soak = spec.canary.soak if canary and spec.canary else timedelta()
         return self.now + max(begin - self.now - soak - waves * self.policy.scheduling.notice, timedelta())
-
-
-def _cost(unit: Unit) -> tuple[int, float, int, float, tuple[str, ...]]:
-    # Among equals, the youngest work has the least to lose.
-    return unit.jobs, unit.gpus, len(unit.victims), -unit.since, unit.nodes

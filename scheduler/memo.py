@@ -1,26 +1,41 @@
 """Keeps a result until the policy, or anything that it read from the snapshot, changes."""
 
-from collections.abc import Callable, Hashable
-from functools import wraps
-from typing import TypeVar
+from collections.abc import Callable, Collection, Hashable
+from typing import Concatenate, Generic, ParamSpec, TypeVar
 
+from models.cluster.memo import Answers
 from models.policy import Policy
 from models.snapshot import Snapshot
 
 Key = TypeVar("Key", bound=Hashable)
 Result = TypeVar("Result")
+Rest = ParamSpec("Rest")
 
 
-def remembered(
-    compute: Callable[[Snapshot, Policy, Key], Result],
-) -> Callable[[Snapshot, Policy, Key], Result]:
-    """For a function that does not depend on the time, and whose result nobody alters."""
+class remembered(Generic[Key, Rest, Result]):
+    """For a function that does not depend on the time, and whose result nobody alters.
 
-    @wraps(compute)
-    def recall(snapshot: Snapshot, policy: Policy, key: Key) -> Result:
+    Any arguments after the key are hashable and positional.
+    """
+
+    def __init__(self, compute: Callable[Concatenate[Snapshot, Policy, Key, Rest], Result]) -> None:
+        self._compute: Callable[..., Result] = compute
+        self.__doc__ = compute.__doc__
+
+    def __call__(
+        self, snapshot: Snapshot, policy: Policy, key: Key, *rest: Rest.args, **_: Rest.kwargs
+    ) -> Result:
+        result: Result = self._answers(snapshot, policy, rest).one(key)
+        return result
+
+    def each(
+        self, snapshot: Snapshot, policy: Policy, keys: Collection[Key], *rest: Rest.args, **_: Rest.kwargs
+    ) -> list[Result]:
+        """Several times faster than a call for each key."""
+        return self._answers(snapshot, policy, rest).each(keys)
+
+    def _answers(self, snapshot: Snapshot, policy: Policy, rest: tuple[object, ...]) -> Answers:
         memo = snapshot.memo
         if memo.assumption is not policy:
             memo.assume(policy)
-        return memo.recall((compute, key), compute, snapshot, policy, key)
-
-    return recall
+        return memo.answers((self, rest), lambda key: self._compute(snapshot, policy, key, *rest))

@@ -175,7 +175,9 @@ class _Chooser:
 
     def _conclude(self, ready: list[Unit]) -> Choice:
         lineup, intake = self.lineup, self.intake
-        waiting = {node: intake.full or "" for unit in ready for node in unit.nodes} | self.waiting
+        waiting = (
+            dict.fromkeys([node for unit in ready for node in unit.nodes], intake.full or "") | self.waiting
+        )
         waiting |= dict.fromkeys(intake.split_off, _FENCED)
         for start in self.start:
             for node in start.nodes:

@@ -37,9 +37,11 @@ class Rollout:
     wake_at: datetime | None = None
     """When the passing of time alone changes the answer."""
 
-    def status(self, most: int | None = None) -> UpgradeStatus:
-        """`most` bounds each list, for the ledger and for workflow histories. Counts stay whole."""
+    def brief_status(self) -> UpgradeStatus:
+        """For the ledger and for workflow histories: each list's first nodes by name. Counts stay whole."""
+        return self.status(most=10)
 
+    def status(self, most: int | None = None) -> UpgradeStatus:
         def notes(kind: str) -> list[NodeNote]:
             reasons = self.nodes[kind]
             return [NodeNote(node=node, reason=reasons[node]) for node in sorted(reasons)[:most]]
@@ -113,15 +115,11 @@ class _Assessment:
             self._await_target(self.aim.awaited)
         elif self.aim.changes and not nodes["waiting"] and (nodes["done"] or record.rolling_back):
             self._retarget()
-        elif self._in_canary and nodes["waiting"]:
+        elif self.record.in_canary and nodes["waiting"]:
             self._canary()
         else:
             self._proceed()
         return self.rollout
-
-    @property
-    def _in_canary(self) -> bool:
-        return bool(self.record.spec.canary) and not (self.record.promoted or self.record.rolling_back)
 
     def _too_many_failures(self) -> str | None:
         failed = self.nodes["failed"]
@@ -129,7 +127,7 @@ class _Assessment:
         if new <= 0:
             return None
         example = "{} {}".format(*max(failed.items()))
-        if self._in_canary:
+        if self.record.in_canary:
             return f"the canary failed: {example}"
         allowed = share_of(self.policy.upgrade.max_failures, sum(map(len, self.nodes.values())))
         return f"{new} failed, and the failure budget is {allowed}: {example}" if new > allowed else None
@@ -214,7 +212,7 @@ class _Assessment:
             self._await_target(f"setting {target.title} to {version}")
 
     def _await_target(self, reason: str) -> None:
-        self.rollout.phase, self.rollout.reason = "canary" if self._in_canary else "running", reason
+        self.rollout.phase, self.rollout.reason = "canary" if self.record.in_canary else "running", reason
         self.nodes["waiting"] = dict.fromkeys(self.nodes["waiting"], reason)
 
     def _retake_quarantined(self, at_most: int | None) -> Choice | None:
@@ -265,7 +263,7 @@ class _Assessment:
 
     def _finish(self, phase: Phase, reason: str) -> None:
         self._hold(phase, reason)
-        self.record.result = self.rollout.status(most=10)
+        self.record.result = self.rollout.brief_status()
         self.record.result.finished_at = self.now
 
     def _pause(self, reason: str) -> None:

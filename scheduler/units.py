@@ -35,6 +35,8 @@ class Unit:
     non_preemptible: bool = False
     since: float = 0
     """When the oldest of those jobs' pods started, in seconds since 1970."""
+    cost: tuple[object, ...] = ()
+    """Sorts the cheapest first. No two units that are asked about together have the same."""
 
     def describe(self) -> str:
         """For a unit of several nodes."""
@@ -45,16 +47,14 @@ class Unit:
 def units_of(snapshot: Snapshot, policy: Policy, pending: Set[str], loose: Set[str]) -> list[Unit]:
     """Each pending node in one unit. Gangs no longer tie the `loose` ones to any other."""
     tied = set(pending - loose)
-    gangs = {gang for node in tied for gang in work_on(snapshot, policy, node).spanning}
+    gangs = {gang for work in work_on.each(snapshot, policy, tied) for gang in work.spanning}
     # An elastic gang that can spare each of its pending nodes ties none of them.
     ties: list[Collection[str]] = [gang.nodes & tied for gang in gangs if not gang.critical.isdisjoint(tied)]
     if policy.scheduling.together:
         ties += together(snapshot, policy, pending)
     groups = _connected(ties)
     alone = set(pending).difference(*groups)
-    return [unit_of(snapshot, policy, (node,)) for node in alone] + [
-        unit_of(snapshot, policy, tuple(sorted(group))) for group in groups
-    ]
+    return unit_of.each(snapshot, policy, [*zip(alone), *(tuple(sorted(group)) for group in groups)])
 
 
 def together(snapshot: Snapshot, policy: Policy, nodes: Iterable[str]) -> list[tuple[str, ...]]:
@@ -105,4 +105,6 @@ def unit_of(snapshot: Snapshot, policy: Policy, nodes: tuple[str, ...]) -> Unit:
     unit.gpus = sum(victim.gpus for victim in working)
     if started := [victim.pod.started_at for victim in working if victim.pod.started_at]:
         unit.since = min(started).timestamp()
+    # Among equals, the youngest work has the least to lose.
+    unit.cost = unit.jobs, unit.gpus, len(unit.victims), -unit.since, *nodes
     return unit

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 
 from models.cluster.node import Node
 from models.cluster.pod import Pod
@@ -93,9 +94,9 @@ class WhatIf:
 
     @cached_property
     def _rooms(self) -> list[Room]:
-        names = (name for name in self._snapshot.nodes if name not in self._leaving)
-        rooms = (room for name in names if (room := room_on(self._snapshot, self._policy, name)))
-        return sorted(rooms, key=lambda room: (room.free_gpus, room.node.name))
+        names = sorted(self._snapshot.nodes.keys() - set(self._leaving))
+        rooms = filter(None, room_on.each(self._snapshot, self._policy, names))
+        return sorted(rooms, key=attrgetter("free_gpus"))
 
     def _domains(self, label: str) -> dict[str, list[Room]]:
         if label not in self._by_level:

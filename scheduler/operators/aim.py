@@ -74,7 +74,7 @@ def _wanted_back(
     wishes: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for name, node in nodes.items():
         version = target_version(node, record)
-        if home := outlook(snapshot, policy, (name, version or record.spec.version)).home:
+        if home := outlook(snapshot, policy, name, version or record.spec.version).home:
             if version:
                 wishes[home.title][name] = version
             # Of a pair, the one that was to get the nodes may keep its new version.

@@ -33,8 +33,7 @@ class Outlook(NamedTuple):
 
 
 @remembered
-def outlook(snapshot: Snapshot, policy: Policy, question: tuple[str, str | None]) -> Outlook:
-    name, version = question
+def outlook(snapshot: Snapshot, policy: Policy, name: str, version: str | None) -> Outlook:
     node = snapshot.get(Node, name)
     if node is None:
         return Outlook(None, (), None)
@@ -49,7 +48,7 @@ def objections(
 ) -> list[Objection]:
     """Each once, with the nodes that it concerns."""
     found: defaultdict[Objection, list[str]] = defaultdict(list)
-    outlooks = {name: outlook(snapshot, policy, (name, version)) for name in nodes}
+    outlooks = dict(zip(nodes, outlook.each(snapshot, policy, nodes, version), strict=True))
     for name, each in outlooks.items():
         for objection in each.objections:
             found[objection].append(name)
@@ -67,7 +66,7 @@ def homes(
     snapshot: Snapshot, policy: Policy, nodes: Collection[str], version: str
 ) -> dict[str, DriverObject]:
     """By title, the objects that must name the version."""
-    found = (outlook(snapshot, policy, (name, version)).home for name in nodes)
+    found = {id(each.home): each.home for each in outlook.each(snapshot, policy, nodes, version)}.values()
     return {home.title: home for home in found if home}
 
 
