@@ -5,7 +5,6 @@ python -m benchmarks.queued_pods --pods 10000
 
 import argparse
 import asyncio
-import os
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,9 +13,9 @@ from pathlib import Path
 import yaml
 from temporalio.client import Client
 
+from benchmarks.meters import cpu_seconds, peak_mebibytes, requests
 from lab import cluster, stuck_pods
 from lab.api import collection_of
-from lab.directory import read_json_lines
 from lab.instance import Lab
 
 
@@ -34,35 +33,20 @@ def main() -> None:
         )
         cluster.create_namespace(lab.api, "queue")
         time.sleep(3)
-        requests, at_first = len(_requests(lab)), _cpu_seconds(lab)
+        earlier, at_first = len([*requests(lab)]), cpu_seconds(lab, "worker")
         pods = [stuck_pods.pod(f"pod-{number}", "queue", queue="full") for number in range(options.pods)]
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda pod: lab.api.create(collection_of(pod), pod), pods))
         time.sleep(3)
-        arrived = _cpu_seconds(lab)
+        arrived = cpu_seconds(lab, "worker")
         time.sleep(options.seconds)
+        waiting = cpu_seconds(lab, "worker") - arrived
 
         print(f"Worker CPU as they arrive: {1000 * (arrived - at_first) / options.pods:.2f} ms a pod")
-        print(f"Worker CPU as they wait:   {(_cpu_seconds(lab) - arrived) / options.seconds:.1%} of a core")
-        print(f"Worker peak memory:        {_peak_mebibytes(lab)} MiB")
-        print(f"Requests but watches:      {_requests(lab)[requests:] or 'none'}")
+        print(f"Worker CPU as they wait:   {waiting / options.seconds:.1%} of a core")
+        print(f"Worker peak memory:        {peak_mebibytes(lab, 'worker')} MiB")
+        print(f"Requests but watches:      {len([*requests(lab)]) - earlier}")
         print(f"Workflows:                 {asyncio.run(_workflows(lab))}")
-
-
-def _requests(lab: Lab) -> list[str]:
-    entries = read_json_lines(lab.directory.audit_log)
-    ours = (each for each in entries if each.get("userAgent", "").startswith("gpurefit/"))
-    return [f"{each['verb']} {each['requestURI']}" for each in ours if each["verb"] != "watch"]
-
-
-def _cpu_seconds(lab: Lab) -> float:
-    fields = Path(f"/proc/{lab.processes.pid('worker')}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def _peak_mebibytes(lab: Lab) -> int:
-    status = Path(f"/proc/{lab.processes.pid('worker')}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) // 1024
 
 
 async def _workflows(lab: Lab) -> int:

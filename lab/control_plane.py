@@ -2,6 +2,7 @@
 
 import dataclasses
 import http.client
+import os
 import random
 import secrets
 import socket
@@ -16,6 +17,15 @@ from lab.processes import Processes, isolated_environment
 
 MANIFESTS = Path(__file__).parent / "manifests"
 _FEATURE_GATES = "DRAExtendedResource=true"
+_TEMPORAL_SETTINGS = (
+    # The limit is for each history shard. A real server has hundreds, and this has one.
+    "history.transferProcessorMaxPollRPS=500",
+    # One worker's pollers would be spread over four partitions, and miss the tasks of the others.
+    "matching.numTaskqueueReadPartitions=1",
+    "matching.numTaskqueueWritePartitions=1",
+)
+# A lab is short of cores rather than of memory: its Go programs collect garbage less often, and do not spin.
+_GO_SETTINGS = {"GOGC": "300", "GOMAXPROCS": str(max((os.cpu_count() or 1) // 2, 1))}
 
 
 def free_ports() -> Ports:
@@ -149,6 +159,8 @@ class ControlPlane:
             # The simulator marks silent nodes itself, so that Leases can be renewed rarely.
             node_monitor_grace_period="1h",
             node_monitor_period="2s",
+            # Each sync visits every node. One at a time, a busy fleet's changes gather between them.
+            concurrent_daemonset_syncs=1,
             root_ca_file=self._directory.certificate,
             flex_volume_plugin_dir=self._state / "volume-plugins",
         )
@@ -159,6 +171,7 @@ class ControlPlane:
             "temporal",
             "server",
             "start-dev",
+            *(f"--dynamic-config-value={setting}" for setting in _TEMPORAL_SETTINGS),
             ip="127.0.0.1",
             port=self._ports.temporal,
             http_port=self._ports.temporal_http,
@@ -175,6 +188,5 @@ class ControlPlane:
 
     def _launch(self, program: str, *subcommand: str, **flags: object) -> None:
         options = [f"--{flag.replace('_', '-')}={value}" for flag, value in flags.items()]
-        # A lab is short of cores rather than of memory, so its Go programs collect garbage less often.
-        environment = {"GOGC": "300", **isolated_environment(), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+        environment = _GO_SETTINGS | isolated_environment() | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
         self._processes.start(program, [str(self._programs[program]), *subcommand, *options], environment)

@@ -56,20 +56,6 @@ RAY_CLUSTER = Definition("ray.io", "RayCluster", "rayclusters")
 RAY_JOB = Definition("ray.io", "RayJob", "rayjobs")
 PYTORCH_JOB = Definition("kubeflow.org", "PyTorchJob", "pytorchjobs")
 
-SCHEDULERS = (
-    KUEUE_WORKLOAD,
-    KAI_POD_GROUP,
-    KAI_QUEUE,
-    KAI_TOPOLOGY,
-    VOLCANO_POD_GROUP,
-    COSCHEDULING_POD_GROUP,
-    LEADER_WORKER_SET,
-    JOB_SET,
-    RAY_CLUSTER,
-    RAY_JOB,
-    PYTORCH_JOB,
-)
-
 
 def install(api: Api, *definitions: Definition) -> None:
     """Returns once they are served. One that exists is left as it is."""

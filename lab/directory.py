@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -108,11 +110,11 @@ def write_private(path: Path, text: str) -> None:
     path.write_text(text)
 
 
-def read_json_lines(path: Path) -> list[dict[str, Any]]:
+def read_json_lines(path: Path) -> Iterator[dict[str, Any]]:
     """Every complete line; the file's writer may be in the middle of one more."""
-    if not path.exists():
-        return []
-    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
+    if path.exists():
+        with path.open("rb") as file:
+            yield from map(json.loads, takewhile(lambda line: line.endswith(b"\n"), file))
 
 
 def log_tail(path: Path, lines: int = 20) -> str:

@@ -98,11 +98,16 @@ class Lab:
         path = os.pathsep.join([str(self.directory.bin), os.environ.get("PATH", os.defpath)])
         return isolated_environment() | self._connection_settings() | {"PATH": path}
 
-    def wait_for_fleet(self) -> None:
-        """Waits until every simulated node is Ready and offers its GPUs, with its operands running."""
+    def wait_for_fleet(self, nodes: int = 0) -> None:
+        """Waits until every simulated node is Ready and offers its GPUs, with its operands running.
+
+        It is the more patient, the more `nodes` there are.
+        """
         self.processes.wait_until(self.simulator.is_serving, "the simulator was ready", needs=_FLEET_NEEDS)
         self.simulator.catch_up()
-        self.processes.wait_until(self.simulator.is_settled, "the nodes were ready", needs=_FLEET_NEEDS)
+        self.processes.wait_until(
+            self.simulator.is_settled, "the nodes were ready", needs=_FLEET_NEEDS, extra_seconds=nodes / 2
+        )
 
     def inject(self, node: str, fault: str, persistent: bool = False) -> None:
         faults.inject(self.api, node, fault, persistent)
@@ -114,7 +119,7 @@ class Lab:
         self.simulator.catch_up()
 
     def journal(self, node: str) -> list[Object]:
-        return read_json_lines(self.directory.journal(node))
+        return list(read_json_lines(self.directory.journal(node)))
 
     def workers(self) -> list[str]:
         return [name for name in self.processes.running() if name.startswith("worker")]
@@ -173,7 +178,7 @@ class Lab:
         if backend != "host":
             install_operator(self.api, backend, dra)
         cluster.create_nodes(self.api, nodes, backend)
-        self.wait_for_fleet()
+        self.wait_for_fleet(nodes)
         exports = [
             f"export {key}={shlex.quote(value)}\n" for key, value in self._connection_settings().items()
         ]

@@ -104,9 +104,11 @@ class Processes:
                 child.kill()
         self.stop(*{*self.running(), *self._children})
 
-    def wait_until(self, ready: Callable[[], object], what: str, *, needs: Sequence[str]) -> None:
+    def wait_until(
+        self, ready: Callable[[], object], what: str, *, needs: Sequence[str], extra_seconds: float = 0
+    ) -> None:
         """Waits for `ready`, giving up at once if a process that it `needs` ends."""
-        deadline = time.monotonic() + 180
+        deadline = time.monotonic() + 180 + extra_seconds
         while not ready():
             for name in needs:
                 if not self.pid(name):

@@ -5,6 +5,7 @@ import logging
 import sys
 from pathlib import Path
 
+import uvloop
 from aiohttp import web
 
 from lab.api import ENGINE_CONFIG_MAPS, NODES, PODS
@@ -46,4 +47,4 @@ async def serve(directory: LabDirectory) -> None:
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    asyncio.run(serve(LabDirectory(Path(sys.argv[1]))))
+    uvloop.run(serve(LabDirectory(Path(sys.argv[1]))))

@@ -15,7 +15,9 @@ from lab.simulator.machine import Machine
 from lab.simulator.site import Site
 
 _SHORTEST_LEASE_INTERVAL = 10
-_RENEWALS_PER_SECOND = 16
+# Well inside the hour after which the lab's node controller gives a node up.
+_LONGEST_LEASE_INTERVAL = 1200
+_RENEWALS_PER_SECOND = 2
 
 
 class Fleet:
@@ -71,7 +73,10 @@ class Fleet:
         return all(machine.is_settled() for machine in self._machines.values())
 
     def lease_interval(self) -> int:
-        return max(_SHORTEST_LEASE_INTERVAL, len(self._machines) // _RENEWALS_PER_SECOND)
+        return min(
+            max(_SHORTEST_LEASE_INTERVAL, len(self._machines) // _RENEWALS_PER_SECOND),
+            _LONGEST_LEASE_INTERVAL,
+        )
 
     async def renew_leases(self) -> None:
         """One node at a time, so that the cost stays the same however large the fleet."""

@@ -154,10 +154,11 @@ class Kubelet:
                 return
             if revision(patched) > revision(self._pods[uid]):
                 self._pods[uid] = patched
-        if leaving:
+        # With no grace period, the API server removes it by itself.
+        if leaving and pod["metadata"].get("deletionGracePeriodSeconds"):
             await self._api.delete(pod_path(pod), {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
             self._released.add(uid)
-        else:
+        elif not leaving:
             self._runtime.begin_work(pod)
 
     async def _status(self, pod: Object, container: Container) -> Object | None:
