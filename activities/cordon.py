@@ -1,18 +1,23 @@
 """Takes a claimed node out of service, and mirrors the claim on it."""
 
+from collections.abc import Mapping
+
 from temporalio import activity
 
-from activities.base import Activities
+from activities.base import Activities, now
 from activities.claimed import ClaimedNode
 from activities.errors import Failed, Withdrawn
 from kube.nodes import NodeChange
 from models import keys
-from models.cluster.node import Node
+from models.cluster.node import Node, Taint
 from models.history import State, read_baseline
+from models.ledger import Claim
 from models.steps import Ticket
+from scheduler.drain import next_drain_step
 from scheduler.health import expected_gpus
 from scheduler.neighbours import opt_out
 from scheduler.operators import backend_of
+from scheduler.operators.operands import next_operands
 from scheduler.standing import is_parked, reason_to_skip
 from scheduler.triage import awaits_repair
 from scheduler.validation import baseline_of
@@ -46,9 +51,10 @@ class CordonActivities(Activities):
             incident = ticket.incident or (node.incident if parked else None)
             labels, annotations = opt_out(node)
             our_cordon = not node.unschedulable or (parked and keys.CORDONED in node.annotations)
+            state, taints = self._first_step(node, claim)
             return NodeChange(
                 unschedulable=True,
-                labels=labels | {keys.STATE: State.CORDONED},
+                labels=labels | {keys.STATE: state},
                 annotations={
                     **annotations,
                     keys.INCIDENT: incident.model_dump_json(exclude_defaults=True) if incident else None,
@@ -61,10 +67,21 @@ class CordonActivities(Activities):
                     keys.CHANGED: "true" if parked and node.changed else None,
                     keys.REASON: None,
                 },
-                taints={keys.OUTDATED_TAINT: None},
+                taints={**taints, keys.OUTDATED_TAINT: None},
             )
 
         await claimed.fetch()
         await claimed.event(
             await claimed.change(decide), "Cordoned", f"taken out of service by {claim.owner}"
         )
+
+    def _first_step(self, node: Node, claim: Claim) -> tuple[State, Mapping[str, Taint | None]]:
+        """An upgrade's drain follows at once, and so can share this write."""
+        snapshot, policy = self.cluster.snapshot, self.cluster.policy
+        if claim.purpose != "upgrade":
+            return State.CORDONED, {}
+        # A pod may be bound up to this moment. Only the host's barrier would take nothing away from it.
+        on_host = backend_of(snapshot, policy, node).name == "host"
+        if on_host and not next_drain_step(snapshot, policy, node.name, now()).remaining:
+            return State.DRAINING, next_operands(snapshot, policy, node)[0].taints
+        return State.DRAINING, {}

@@ -19,7 +19,8 @@ from models.cluster.node import Node
 from models.cluster.pod import Pod
 from models.history import State
 from models.steps import Step
-from scheduler.drain import budgets_of, next_drain_step
+from scheduler.disruption_budgets import budgets_of
+from scheduler.drain import next_drain_step
 from scheduler.operators import backend_of
 from scheduler.operators.operands import next_operands
 from scheduler.operators.preflight import node_obstacle
@@ -54,7 +55,8 @@ class DrainActivities(Activities):
         await claimed.enter(State.DRAINING, "evicting pods", barrier)
         repairing = claimed.claim.purpose == "repair"
         drain = Drain(claimed, step.deadline, stop_operands=step.stop_operands, kubelet_may_be_dead=repairing)
-        node = await drain.run()
+        # An install follows an upgrade's drain, and reads the node, its pods and its boot ID for itself.
+        node = await drain.run(confirm=claimed.claim.purpose != "upgrade")
         return (await self._until_window_opens(claimed) or node).boot_id
 
     async def _until_window_opens(self, claimed: ClaimedNode) -> Node | None:
@@ -92,8 +94,8 @@ class Drain:
         self._deleted: set[str] = set()
         self._forced = False
 
-    async def run(self) -> Node:
-        """Returns the node once the API server itself shows it empty."""
+    async def run(self, *, confirm: bool = True) -> Node:
+        """Returns the node once it is empty: with `confirm`, once the API server itself shows it so."""
         claimed = self._claimed
         cordoned = await claimed.current()
         with self._cluster.cache.subscribe(claimed.name) as changes:
@@ -102,6 +104,8 @@ class Drain:
                 node = await claimed.current()
                 left = await self._round(node, None)
                 if left is None:
+                    if not confirm:
+                        return node
                     pods = await self._cluster.nodes.fetch_pods(claimed.name, cordoned=cordoned)
                     node = await claimed.fetch()
                     if (left := await self._round(node, pods)) is None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 from uuid import uuid4
 
 from temporalio import activity
@@ -12,11 +12,13 @@ from activities.claim import ticket_for
 from activities.drivers.target import set_version
 from activities.errors import Refused
 from activities.steer import steer_new_work
+from kube.cluster import Cluster
 from models import keys
 from models.ledger import Claim, Ledger
 from models.policy import OBSERVING
 from models.steps import Steering, Turn, TurnResult
 from models.upgrade import UpgradeRecord, UpgradeSpec
+from scheduler.pace import hold_back
 from scheduler.rollout import Rollout, assess
 from scheduler.standing import target_version
 from scheduler.steering import backend_refusal, begin, is_outdated, rival_refusal, spec_refusal, steer
@@ -29,7 +31,10 @@ STARTS_PER_TURN = 100
 
 
 class RolloutActivities(Activities):
-    _look_took = timedelta()
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        self._look_took = timedelta()
+        self._last_looks: dict[str, tuple[datetime, Ledger, datetime | None]] = {}
 
     @activity.defn
     async def begin_upgrade(self, request: Steering) -> None:
@@ -63,27 +68,40 @@ class RolloutActivities(Activities):
     async def next_turn(self, turn: Turn) -> TurnResult:
         """Claims what may be claimed, and returns when the workflow has something to start or to show."""
         cluster, details_at = self.cluster, now() + DETAILS_EVERY
-        with cluster.cache.subscribe() as changes, cluster.cache.subscribe(node="") as ledger_changes:
+        with cluster.cache.subscribe() as changes:
             while True:
+                await self._until_look_is_due(turn.spec.name)
+                changes.event.clear()
                 if not cluster.cache.fresh:
                     await changes.wait()
                     continue
-                ledger_changes.event.clear()
                 ledger, rollout = await self._advance(turn.spec)
                 if rollout.retarget:
                     await self._retarget(rollout)
                     continue
                 result = self._result(turn, ledger, rollout)
+                if result.status.finished:
+                    return result
+                self._last_looks[turn.spec.name] = now(), ledger, rollout.wake_at
+                has_details = result.status != turn.status
                 if result.start or not turn.status or result.status.phase != turn.status.phase:
                     return result
-                has_details = result.status != turn.status
-                if result.status.finished or (has_details and now() >= details_at):
+                if has_details and now() >= details_at:
                     return result
-                # On a busy cluster changes never cease, and looking at them must not fill the event loop.
-                # A freed place shows in the ledger, and is answered sooner.
-                await asyncio.sleep(3 * self._look_took.total_seconds())
-                await ledger_changes.wait(now() + max(_LOOK_EVERY, 20 * self._look_took), rollout.wake_at)
                 await changes.wait(rollout.wake_at, details_at if has_details else None)
+
+    async def _until_look_is_due(self, upgrade: str) -> None:
+        """On a busy cluster changes never cease, and looking at them must not fill the event loop."""
+        if upgrade not in self._last_looks:
+            return
+        at, ledger, wake_at = self._last_looks.pop(upgrade)
+        await asyncio.sleep((at + 5 * self._look_took - now()).total_seconds())
+        due = at + min(max(_LOOK_EVERY, 100 * self._look_took), DETAILS_EVERY)
+        due = min(due, wake_at or due)
+        # A freed place and a person's command show in the ledger, and are answered sooner.
+        with self.cluster.cache.subscribe(node="") as changes:
+            while now() < due and self.cluster.ledger.cached == ledger:
+                await changes.wait(due)
 
     async def _advance(self, spec: UpgradeSpec) -> tuple[Ledger, Rollout]:
         cluster = self.cluster
@@ -122,9 +140,9 @@ class RolloutActivities(Activities):
 
     def _assess(self, ledger: Ledger, spec: UpgradeSpec) -> Rollout:
         began = time.thread_time()
-        rollout = assess(
-            self.cluster.snapshot, self.cluster.policy, ledger, ledger.upgrades[spec.name], now()
-        )
+        policy = self.cluster.policy
+        rollout = assess(self.cluster.snapshot, policy, ledger, ledger.upgrades[spec.name], now())
+        hold_back(rollout, policy, ledger, now())
         self._look_took = min(timedelta(seconds=time.thread_time() - began), _LOOK_EVERY)
         return rollout
 
@@ -159,7 +177,7 @@ class RolloutActivities(Activities):
         tokens, started = {claim.token for claim in ledger.claims.values()}, set(turn.started)
         unstarted = [name for name, claim in fresh.items() if claim.token not in started]
         return TurnResult(
-            status=rollout.record.result or rollout.status(most=10),
+            status=rollout.record.result or rollout.brief_status(),
             start=[ticket_for(self.cluster, name, fresh[name]) for name in unstarted[:STARTS_PER_TURN]],
             started=[token for token in turn.started if token in tokens],
         )

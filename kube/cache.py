@@ -17,6 +17,7 @@ from models.cluster.base import ConfigMap, KubeObject, WithConditions
 from models.cluster.event import PodEvent
 from models.cluster.kinds import KINDS
 from models.cluster.node import Node
+from models.cluster.operators import DaemonSet
 from models.cluster.pod import Pod
 from models.snapshot import Snapshot
 from scheduler.pod_init.on_node import events_of
@@ -233,7 +234,7 @@ class Cache:
 
     def _put(self, item: KubeObject) -> None:
         known = self.snapshot.all(type(item)).get(item.key)
-        if self._wanted(item) and (not known or int(known.resource_version) < int(item.resource_version)):
+        if self._wanted(item) and (not known or _is_news(known, item)):
             self.snapshot.put(item)
             self._announce(item)
             if isinstance(item, Pod):
@@ -260,6 +261,15 @@ class Cache:
         for key in self._subscribers.keys() if node is None else (node, None):
             for changes in self._subscribers.get(key, ()):
                 changes.event.set()
+
+
+def _is_news(known: KubeObject, item: KubeObject) -> bool:
+    if int(item.resource_version) <= int(known.resource_version):
+        return False
+    # A DaemonSet's counts change with each of its pods. We keep none of them, and never patch it.
+    return not isinstance(item, DaemonSet) or vars(item) != vars(known) | {
+        "resource_version": item.resource_version
+    }
 
 
 def _node_of(item: KubeObject) -> str | None:

@@ -9,6 +9,9 @@ from kube.cache import Cache
 from models.cluster.node import Node, Taint
 from models.cluster.pod import Pod
 
+# The node controller would make it follow the cordon, in a write of its own that collides with our next.
+_CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+
 
 @dataclass(frozen=True)
 class NodeChange:
@@ -22,13 +25,15 @@ class NodeChange:
     def patch_for(self, node: Node) -> Json | None:
         labels = {key: value for key, value in self.labels.items() if node.labels.get(key) != value}
         notes = {key: value for key, value in self.annotations.items() if node.annotations.get(key) != value}
-        taints = [taint for taint in node.taints if taint.key not in self.taints]
-        taints += filter(None, self.taints.values())
         spec: Json = {}
-        if set(taints) != set(node.taints):
-            spec["taints"] = [taint.model_dump(by_alias=True, exclude_none=True) for taint in taints]
+        wanted = dict(self.taints)
         if self.unschedulable not in (None, node.unschedulable):
             spec["unschedulable"] = self.unschedulable or None
+            wanted[_CORDON.key] = _CORDON if self.unschedulable else None
+        taints = [taint for taint in node.taints if taint.key not in wanted]
+        taints += filter(None, wanted.values())
+        if set(taints) != set(node.taints):
+            spec["taints"] = [taint.model_dump(by_alias=True, exclude_none=True) for taint in taints]
         if not (labels or notes or spec):
             return None
         metadata = {"resourceVersion": node.resource_version, "labels": labels, "annotations": notes}

@@ -9,15 +9,13 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from scheduler.blocker import Blocker, in_force
 from scheduler.checkpoint import checkpoint_blocker, drain_began
-from scheduler.disruption_budgets import budget_blocker, budgets_guarding, budgets_of
+from scheduler.disruption_budgets import budget_blocker, budgets_guarding
 from scheduler.fence import is_fenced
 from scheduler.gangs import Gang, gang_of
 from scheduler.gpus import gpu_use
 from scheduler.protection import gang_protections, pod_protection
 from scheduler.roles import Role, role_of, rule_blocker
 from scheduler.wording import stamp
-
-__all__ = ["Blocker", "DrainStep", "budgets_of", "next_drain_step", "operands_on"]
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class _Activity(worker.ActivityInboundInterceptor):
 
 
 async def _keep_beating() -> None:
-    while True:
+    while not activity.info().is_local:
         await asyncio.sleep(HEARTBEAT_SECONDS)
         activity.heartbeat()
 
@@ -69,3 +69,7 @@ class _Readable(worker.WorkflowOutboundInterceptor):
         input.summary = input.summary or input.activity.replace("_", " ")
         workflow.set_current_details(f"Latest step: {input.summary}")
         return super().start_activity(input)
+
+    def start_local_activity(self, input: worker.StartLocalActivityInput) -> workflow.ActivityHandle[Any]:
+        workflow.set_current_details(f"Latest step: {input.summary}")
+        return super().start_local_activity(input)

@@ -74,6 +74,8 @@ def _workers(cluster: Cluster, temporal: Client, traces: Traces | None) -> tuple
         # How long a workflow waits for the worker that has it cached, which may be dead.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
         graceful_shutdown_timeout=timedelta(seconds=5),
+        max_concurrent_workflow_task_polls=10,
+        nonsticky_to_sticky_poll_ratio=0.5,
     )
     # Waits are cut off at shutdown, and another worker takes them up.
     waits = Worker(
@@ -83,6 +85,7 @@ def _workers(cluster: Cluster, temporal: Client, traces: Traces | None) -> tuple
         interceptors=interceptors,
         max_heartbeat_throttle_interval=heartbeat,
         max_concurrent_activities=_WAIT_SLOTS,
+        max_concurrent_activity_task_polls=10,
     )
     return steps, waits
 

@@ -98,7 +98,7 @@ class Sweeper:
                 current = ledger.upgrades.get(name)
                 if not current or current.result or current.attempt != attempt:
                     return ledger
-                result = assess(cluster.snapshot, cluster.policy, ledger, current, now()).status(most=10)
+                result = assess(cluster.snapshot, cluster.policy, ledger, current, now()).brief_status()
                 result.phase, result.reason, result.finished_at = (
                     "aborted",
                     "its workflow was terminated",

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
-from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
+from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, FailureError
 from temporalio.exceptions import TimeoutError as ActivityTimeout
 
 from activities.errors import Abandoned, Failed, Faulted, Halted, Refused, Withdrawn
@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 
 # The longest that a dead worker goes unnoticed.
 HEARTBEAT_TIMEOUT = timedelta(seconds=8)
+_BRIEF = timedelta(seconds=4)
 _RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=250), maximum_interval=timedelta(seconds=5))
 _ERRORS = {error.__name__: error for error in (Abandoned, Failed, Faulted, Halted, Refused, Withdrawn)}
 
@@ -56,11 +57,36 @@ async def call(
             summary=summary,
         )
     except ActivityError as error:
-        match error.cause:
-            case CancelledError():
-                raise asyncio.CancelledError from None
-            case ApplicationError(type=str(kind)) as cause if kind in _ERRORS:
-                raise _ERRORS[kind](cause.message) from None
-            case ActivityTimeout():
-                raise Abandoned(f"{error.activity_type} found no working worker in time") from None
+        _raise_if_final(error.cause)
+        if isinstance(error.cause, ActivityTimeout):
+            raise Abandoned(f"{error.activity_type} found no working worker in time") from None
         raise Abandoned(f"{error.activity_type} kept failing: {error.cause}") from None
+
+
+async def call_brief(
+    method: Callable[[Any, Argument], Awaitable[Result]], argument: Argument, *, summary: str
+) -> Result:
+    """The same for a step of a few requests. Its first attempt saves the round trips to Temporal.
+
+    Only the first: while a local activity runs, history grows and queries go unanswered.
+    """
+    try:
+        return await workflow.execute_local_activity_method(
+            method,
+            argument,
+            start_to_close_timeout=_BRIEF,
+            retry_policy=RetryPolicy(maximum_attempts=1),
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+            summary=summary,
+        )
+    except FailureError as error:
+        _raise_if_final(error.cause if isinstance(error, ActivityError) else error)
+    return await call(method, argument, summary=summary)
+
+
+def _raise_if_final(cause: BaseException | None) -> None:
+    match cause:
+        case CancelledError():
+            raise asyncio.CancelledError from None
+        case ApplicationError(type=str(kind)) if kind in _ERRORS:
+            raise _ERRORS[kind](cause.message) from None

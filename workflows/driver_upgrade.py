@@ -15,7 +15,7 @@ from activities.rollout import RolloutActivities
 from models import keys
 from models.steps import NodeUpgradeSpec, Steering, Ticket, Turn
 from models.upgrade import Command, UpgradeSpec, UpgradeStatus
-from workflows.calling import call, read_input
+from workflows.calling import HEARTBEAT_TIMEOUT, call, read_input
 
 _EVENTS_PER_RUN = 4000
 
@@ -72,6 +72,7 @@ class DriverUpgrade:
                 "NodeUpgrade",
                 NodeUpgradeSpec(node=ticket.node, version=ticket.claim.version, ticket=ticket),
                 id=ticket.claim.owner,
+                task_timeout=HEARTBEAT_TIMEOUT,
                 # A node in mid-reboot must outlive this run, however it ends.
                 parent_close_policy=workflow.ParentClosePolicy.ABANDON,
                 cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,

@@ -20,7 +20,7 @@ from activities.validate import ValidateActivities
 from models.history import Outcome
 from models.ledger import Purpose
 from models.steps import ClaimRequest, NodeStatus, Release, Step, Ticket, Validated
-from workflows.calling import Argument, Result, call
+from workflows.calling import Argument, Result, call, call_brief
 
 # A step judges its own deadline. This is for the step that cannot, having no worker or no cluster.
 _OUTAGE_ALLOWANCE = timedelta(hours=1)
@@ -133,7 +133,7 @@ class NodeWorkflow:
         while True:
             self.progress.step, self.progress.deadline = name, None
             try:
-                return await call(method, argument, summary=f"{name} {self.ticket.node}")
+                return await call_brief(method, argument, summary=f"{name} {self.ticket.node}")
             except Halted:
                 await self._await_go()
 

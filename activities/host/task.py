@@ -16,8 +16,6 @@ from models import keys
 from models.cluster.node import Node
 from models.cluster.pod import Pod
 
-BOOT_CHANGED = 75
-
 
 @cache
 def script(name: str) -> tuple[str, ...]:

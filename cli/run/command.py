@@ -1,6 +1,5 @@
 """What every command needs: its input files, its cluster, and one line for each error."""
 
-import asyncio
 import functools
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import typer
+import uvloop
 from pydantic import BaseModel
 
 from cli.options import Global
@@ -29,7 +29,7 @@ def command(body: Callable[Arguments, Coroutine[Any, Any, None]]) -> Callable[Ar
     @functools.wraps(body)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
         try:
-            asyncio.run(body(*args, **kwargs))
+            uvloop.run(body(*args, **kwargs))
         except Exception as error:
             _explain(error)
 

@@ -8,6 +8,7 @@ upgrade:
   waitForSkipped: 10s
   waitForBlocked: 60s
   nodeDuration: 5s
+  startInterval: 0
 driver:
   installTimeout: 60s
 host:

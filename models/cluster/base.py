@@ -63,7 +63,6 @@ class Condition(Slim):
     reason: str = ""
     message: str = ""
     last_transition_time: datetime | None = None
-    last_heartbeat_time: datetime | None = None
 
 
 class Requirement(Slim):

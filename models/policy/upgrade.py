@@ -16,6 +16,8 @@ class UpgradePolicy(Input):
     """When only blocked nodes are left, how long their blockers have to clear."""
     node_duration: Timeout = parse_duration("30m")
     """How long one node is expected to take. Plans, deadlines and windows reckon with it."""
+    start_interval: Duration = parse_duration("250ms")
+    """The time from one node's start to the next, on average and at least. A gang's nodes start together."""
     allow_urgent: bool = False
     """Whether a spec may set `urgent`."""
     steer: bool = True

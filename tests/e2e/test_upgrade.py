@@ -28,7 +28,6 @@ def test_a_busy_fleet_is_upgraded_step_by_step_and_left_clean(lab, sre):
         assert [key for key in node["metadata"]["annotations"] if "gpurefit" in key] == ["gpurefit/history"]
         assert lab.states(name) == [
             None,
-            "cordoned",
             "draining",
             "installing",
             "rebooting",

@@ -1,7 +1,8 @@
 import pytest
 
 from models import keys
-from scheduler.drain import budgets_of, next_drain_step, operands_on
+from scheduler.disruption_budgets import budgets_of
+from scheduler.drain import next_drain_step, operands_on
 from scheduler.operators.operands import next_operands
 from tests import builders as b
 from tests.builders import NOW, disruption_budget, gang, node, parse, pod, rfc3339, snapshot_of
