@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from models import keys
-from models.cluster.base import KubeObject, Shared, Slim, WithConditions, at
+from models.cluster.base import KubeObject, Selector, Shared, Slim, WithConditions, at
 from models.cluster.owners import PodOwner
 from models.cluster.pod import Container
 
@@ -35,9 +35,17 @@ class KueueWorkload(WithConditions):
     assignments: tuple[PodSetAssignment, ...] = at("status.admission.podSetAssignments", ())
 
 
+class SubGroupPolicy(Slim):
+    sub_group_size: int = 1
+    min_sub_groups: int = 0
+    label_selector: Selector | None = None
+    match_label_keys: tuple[str, ...] = ()
+
+
 class VolcanoPodGroup(KubeObject):
     min_member: int | None = at("spec.minMember")
     min_task_member: dict[str, int] = at("spec.minTaskMember", {})
+    sub_group_policies: tuple[SubGroupPolicy, ...] = at("spec.subGroupPolicy", ())
 
 
 class CoschedulingPodGroup(KubeObject):

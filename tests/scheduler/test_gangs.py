@@ -76,6 +76,31 @@ def test_volcano_keeps_a_minimum_for_each_task():
     assert [survives(*objects, node=name) for name in "ab"] == [False, True]
 
 
+PAIRS = {"subGroupSize": 2, "minSubGroups": 2, "matchLabelKeys": ["part"]}
+
+
+@pytest.mark.parametrize(
+    ("policies", "expected"),
+    [
+        ([PAIRS], False),
+        ([PAIRS | {"labelSelector": {"matchLabels": {"role": "worker"}}}], False),
+        ([PAIRS | {"minSubGroups": 1}], True),
+        ([PAIRS | {"subGroupSize": 1}], True),
+        ([PAIRS | {"matchLabelKeys": ["role"]}], True),
+        ([PAIRS | {"labelSelector": {"matchLabels": {"role": "other"}}}], True),
+        ([{"subGroupSize": 2, "matchLabelKeys": ["part"]}], True),
+        ([PAIRS | {"minSubGroups": 1}, PAIRS], True),
+        ([PAIRS | {"minSubGroups": 1, "matchLabelKeys": ["absent"]}, PAIRS], False),
+        ([{}] * 101, False),
+    ],
+)
+def test_volcano_keeps_a_number_of_whole_subgroups(policies, expected):
+    spec = {"minMember": 2, "subGroupPolicy": policies}
+    marks = {"scheduling.k8s.io/group-name": "g"}
+    parts = [gang(on, on, annotations=marks, labels={"role": "worker", "part": on}) for on in ("ab", "cd")]
+    assert survives(resource("scheduling.volcano.sh/v1beta1", "PodGroup", "g", spec=spec), *parts) == expected
+
+
 @pytest.mark.parametrize(
     ("spec", "expected"),
     [
