@@ -44,7 +44,7 @@ async def call(
 ) -> Result:
     """Retries until the activity ends in a result or a StepError, which is raised again here."""
     try:
-        return await workflow.execute_activity_method(
+        handle = workflow.start_activity_method(
             method,
             argument,
             task_queue=keys.WAIT_QUEUE if waits else keys.TASK_QUEUE,
@@ -56,6 +56,7 @@ async def call(
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
             summary=summary,
         )
+        return await _unless_cancelled(handle)
     except ActivityError as error:
         _raise_if_final(error.cause)
         if isinstance(error.cause, ActivityTimeout):
@@ -71,7 +72,7 @@ async def call_brief(
     Only the first: while a local activity runs, history grows and queries go unanswered.
     """
     try:
-        return await workflow.execute_local_activity_method(
+        handle = workflow.start_local_activity_method(
             method,
             argument,
             start_to_close_timeout=_BRIEF,
@@ -79,9 +80,22 @@ async def call_brief(
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
             summary=summary,
         )
+        return await _unless_cancelled(handle)
     except FailureError as error:
         _raise_if_final(error.cause if isinstance(error, ActivityError) else error)
     return await call(method, argument, summary=summary)
+
+
+async def _unless_cancelled(handle: Awaitable[Result]) -> Result:
+    """An activity that ends before it hears of a cancellation swallows it, and the workflow would go on."""
+    task = asyncio.current_task()
+    assert task
+    cancellations = task.cancelling()
+    try:
+        return await handle
+    finally:
+        if task.cancelling() > cancellations:
+            raise asyncio.CancelledError
 
 
 def _raise_if_final(cause: BaseException | None) -> None:
