@@ -49,6 +49,8 @@ def settle(cluster: Cluster, node: Node, request: Release, lingering: str | None
         reason = f"pod {lingering} would not stop" if lingering else reason or "rebooted after its validation"
         if incident and unrepaired and request.ticket.claim.purpose == "repair":
             reason = f"{incident.summary}: {reason}"
+        if node.annotations.get(keys.POWER, "").endswith(" ForceOff") and "may be off" not in reason:
+            reason += "; its power cycle was cut short, so the machine may be off"
 
     marks = CLAIM_MARKS | _history(node, request, outcome, reason)
     marks |= {_KEPT_IN[source]: None for source in _VOUCHED_FOR.get(outcome, ())}
