@@ -10,7 +10,7 @@ from models.policy import Policy
 from scheduler.rollout import Rollout
 
 # So that a look which comes late does not slow the rollout.
-_CATCH_UP = 2
+_CATCH_UP = 4
 
 
 def hold_back(rollout: Rollout, policy: Policy, ledger: Ledger, now: datetime) -> None:

@@ -1,6 +1,7 @@
 """The worker process."""
 
 import asyncio
+import gc
 import logging
 import signal
 import time
@@ -47,6 +48,9 @@ async def run_worker(context: str | None) -> None:
             watchers.append(endpoints.report_on)
         cluster = await stack.enter_async_context(connect("worker", context))
         temporal = await connect_temporal()
+        # The cache makes little garbage that needs the collector, and each full pass would visit all of it.
+        gc.freeze()
+        gc.set_threshold(20_000)
         steps, waits = _workers(cluster, temporal, traces)
         async with steps, waits, asyncio.TaskGroup() as group:
             chores = [cluster.cache.follow(), Sweeper(cluster, temporal).run(), _exit_if_locked_out(cluster)]

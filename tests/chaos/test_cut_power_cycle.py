@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.chaos.runs import ENDED_BY
 from tests.harness.detector import xid
 from tests.harness.outside import Bmcs, put_secret
+from tests.harness.runs import ENDED_BY
 
 NODE = "gpu-0000"
 

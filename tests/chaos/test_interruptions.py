@@ -6,8 +6,8 @@ import pytest
 
 from lab.api import NODES
 from models import keys
-from tests.chaos.runs import ENDED_BY, UNPLACEABLE_JOB, describe, until_ended
 from tests.harness.outside import listener, put_secret
+from tests.harness.runs import ENDED_BY, UNPLACEABLE_JOB, describe, until_ended
 from tests.harness.sre import NEW, OLD
 
 

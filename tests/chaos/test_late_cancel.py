@@ -3,8 +3,8 @@
 import pytest
 
 from lab.api import pod_path
-from tests.chaos.runs import describe, until_ended
 from tests.harness.detector import xid
+from tests.harness.runs import describe, until_ended
 from tests.harness.sre import NEW
 
 REPAIR, UPGRADE, REBOOT = NODES = [f"gpu-000{number}" for number in range(3)]

@@ -11,8 +11,8 @@ from lab.objects import annotations
 from lab.simulator.stalls import STALL
 from tests.builders import rfc3339
 from tests.chaos.proxy import Proxy
-from tests.chaos.runs import ENDED_BY, describe, until_ended
 from tests.harness import workloads
+from tests.harness.runs import ENDED_BY, describe, until_ended
 
 N0, SILENT = "gpu-0000", "gpu-0001"
 

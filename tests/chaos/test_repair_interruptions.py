@@ -8,8 +8,8 @@ from lab import names
 from lab.api import pod_path
 from lab.objects import is_terminating, labels
 from tests.chaos.proxy import Proxy
-from tests.chaos.runs import ENDED_BY, UNPLACEABLE_JOB, describe, until_ended
 from tests.harness.detector import JOB, report, xid
+from tests.harness.runs import ENDED_BY, UNPLACEABLE_JOB, describe, until_ended
 
 OUR_JOBS = f"/apis/batch/v1/namespaces/{names.ENGINE_NAMESPACE}/jobs"
 # Each step, the fault that leads to it, and the Event that shows it has begun.

@@ -19,6 +19,7 @@ class Run(NamedTuple):
     id: str
     run_id: str
     status: str
+    history_length: int
 
 
 def describe(lab, workflow_id, run_id="") -> Run | None:
@@ -27,7 +28,8 @@ def describe(lab, workflow_id, run_id="") -> Run | None:
     if done.returncode:
         return None
     info = json.loads(done.stdout)["workflowExecutionInfo"]
-    return Run(workflow_id, info["execution"]["runId"], info["status"].rpartition("STATUS_")[2])
+    status = info["status"].rpartition("STATUS_")[2]
+    return Run(workflow_id, info["execution"]["runId"], status, int(info["historyLength"]))
 
 
 def until_ended(lab, run: Run) -> str:
