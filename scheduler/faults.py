@@ -9,7 +9,6 @@ from models.ledger import Ledger
 from models.plan import Fault
 from models.policy import Policy
 from models.snapshot import Snapshot
-from models.stored import LedgerDamaged, our_configmap, read_ledger
 from models.values import roughly
 from scheduler.fault_table import rule_for
 from scheduler.health import counts_from, findings, grace_ends, is_expected, repairs_enforced
@@ -18,15 +17,13 @@ from scheduler.triage import reason_to_leave, repairs_halted
 from scheduler.wording import stamp
 
 
-def explain_faults(snapshot: Snapshot, policy: Policy, name: str, now: datetime) -> list[Fault]:
+def explain_faults(
+    snapshot: Snapshot, policy: Policy, ledger: Ledger, name: str, now: datetime
+) -> list[Fault]:
     """The node's present faults, gravest first."""
     node = snapshot.nodes.get(name)
     if node is None:
         return []
-    try:
-        ledger = read_ledger(our_configmap(snapshot, keys.LEDGER_CONFIGMAP))
-    except LedgerDamaged:
-        ledger = Ledger()
     faults = [explain(policy, ledger, node, each, now) for each in findings(snapshot, policy, node, now)]
     return sorted(faults, key=lambda fault: fault.action == "none")
 

@@ -16,5 +16,5 @@ async def explain(
 ) -> None:
     seen = await look("node explain", snapshot, policy, now, needs_nodes=True)
     explanation = explain_node(seen.snapshot, seen.policy, seen.ledger, node, seen.now)
-    explanation.faults = explain_faults(seen.snapshot, seen.policy, node, seen.now)
+    explanation.faults = explain_faults(seen.snapshot, seen.policy, seen.ledger, node, seen.now)
     seen.show(explanation, output, print_explanation)

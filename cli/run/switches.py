@@ -12,7 +12,7 @@ from models import keys
 from models.ledger import Ledger
 from scheduler.gpus import fleet
 from scheduler.health import due_faults, repairs_enforced
-from scheduler.triage import breaker_limit, reason_to_leave
+from scheduler.triage import reason_to_leave, storm
 from scheduler.wording import counted, some
 
 
@@ -50,8 +50,8 @@ async def reset_breaker() -> None:
     say("The breaker is reset.")
     if faulty:
         say(f"Still in service with a fault: {counted(len(faulty), 'node')} ({some(faulty)}).")
-    if len(faulty) > (limit := breaker_limit(policy, len(nodes))) and repairs_enforced(policy):
+    if repairs_enforced(policy) and storm(policy, nodes.values(), {name: nodes[name] for name in faulty}):
         note(
-            f"That is more than its limit of {limit}, so it will open again. Mend the detector, "
-            "switch its rule off, or raise remediation.breaker.maxFaulty."
+            "That is more than it allows, so it will open again. Mend the detector, "
+            "switch its rule off, or raise the limits under remediation.breaker."
         )

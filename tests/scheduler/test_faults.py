@@ -7,6 +7,7 @@ import pytest
 
 from models.document import InputError, validate
 from models.incident import write_alerts
+from models.ledger import Ledger
 from models.policy import Policy
 from scheduler.alerts import Report, with_reports
 from scheduler.faults import explain_faults
@@ -38,7 +39,8 @@ def policy_of(**remediation):
 
 
 def actions(raw, **remediation):
-    return [fault.action for fault in explain_faults(snapshot_of(raw), policy_of(**remediation), "n", NOW)]
+    faults = explain_faults(snapshot_of(raw), policy_of(**remediation), Ledger(), "n", NOW)
+    return [fault.action for fault in faults]
 
 
 @pytest.mark.parametrize(
@@ -155,7 +157,7 @@ def test_a_bad_policy_is_refused_by_its_key(settings, complaint):
     ],
 )
 def test_the_reason_says_what_would_be_done(options, outlook):
-    (fault,) = explain_faults(snapshot_of(sick("KernelDeadlock", **options)), Policy(), "n", NOW)
+    (fault,) = explain_faults(snapshot_of(sick("KernelDeadlock", **options)), Policy(), Ledger(), "n", NOW)
     assert outlook in fault.reason
 
 
