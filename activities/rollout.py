@@ -105,8 +105,8 @@ class RolloutActivities(Activities):
 
     async def _advance(self, spec: UpgradeSpec) -> tuple[Ledger, Rollout]:
         cluster = self.cluster
-        seen = cluster.ledger.cached
-        if spec.name not in cluster.ledger.cached.upgrades:
+        seen = await cluster.ledger.settled()
+        if spec.name not in seen.upgrades:
             # Another worker may have entered it a moment ago.
             seen = await cluster.ledger.fetch()
         ledger = _entered(seen, spec)

@@ -9,8 +9,8 @@ from kube.cache import Cache
 from models import keys
 from models.cluster.base import ConfigMap
 from models.ledger import Ledger
-from models.stored import LedgerDamaged, our_configmap, read_ledger, write_ledger
-from scheduler.recovery import DELETED, rebuild_ledger
+from models.stored import LedgerDamaged, LedgerTooNew, our_configmap, read_ledger, write_ledger
+from scheduler.recovery import DELETED, mirrored_claims, rebuild_ledger
 
 _PATH = f"{paths.OUR_CONFIGMAPS}/{keys.LEDGER_CONFIGMAP}"
 
@@ -30,6 +30,11 @@ class LedgerStore:
     def intact(self) -> bool:
         return self._read(self._cached_configmap)[1]
 
+    async def settled(self) -> Ledger:
+        """The cached one, after the writes that this process has begun."""
+        async with self._writing:
+            return self.cached
+
     async def fetch(self) -> Ledger:
         return self._read(await self._fetch())[0]
 
@@ -38,7 +43,7 @@ class LedgerStore:
         async with self._writing:
             configmap, confirmed = self._cached_configmap, False
             while True:
-                before, intact = self._read(configmap)
+                before, intact = self._read(configmap, to_write=True)
                 after = decide(before)
                 if after != before or not intact:
                     try:
@@ -56,13 +61,18 @@ class LedgerStore:
     def _cached_configmap(self) -> ConfigMap | None:
         return our_configmap(self._cache.snapshot, keys.LEDGER_CONFIGMAP)
 
-    def _read(self, configmap: ConfigMap | None) -> tuple[Ledger, bool]:
+    def _read(self, configmap: ConfigMap | None, *, to_write: bool = False) -> tuple[Ledger, bool]:
         """The ledger, and whether it was read rather than rebuilt."""
         if configmap is None:
             return rebuild_ledger(self._cache.snapshot, DELETED if self._parsed else None), False
         if not self._parsed or self._parsed[0].resource_version != configmap.resource_version:
             try:
                 self._parsed = configmap, read_ledger(configmap)
+            except LedgerTooNew as refusal:
+                if to_write:
+                    # As a conflict, so that a step waits for a worker that can read it.
+                    raise KubeError(409, str(refusal)) from None
+                return Ledger(claims=mirrored_claims(self._cache.snapshot), stop=str(refusal)), False
             except LedgerDamaged as damage:
                 return rebuild_ledger(self._cache.snapshot, str(damage)), False
         return self._parsed[1], True

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from kube import paths
 from kube.api import Api, Json, KubeError
 from kube.cache import Cache
+from models import keys
 from models.cluster.node import Node, Taint
 from models.cluster.pod import Pod
 
@@ -25,6 +26,10 @@ class NodeChange:
     def patch_for(self, node: Node) -> Json | None:
         labels = {key: value for key, value in self.labels.items() if node.labels.get(key) != value}
         notes = {key: value for key, value in self.annotations.items() if node.annotations.get(key) != value}
+        if keys.FORMAT not in node.annotations and any(
+            key.startswith("gpurefit/") and notes[key] for key in notes
+        ):
+            notes[keys.FORMAT] = keys.FORMAT_VERSION
         spec: Json = {}
         wanted = dict(self.taints)
         if self.unschedulable not in (None, node.unschedulable):

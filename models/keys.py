@@ -15,6 +15,9 @@ STOP_KEY = "stop"
 STATE = "gpurefit/state"
 
 # Node annotations.
+# The version of the others' format, written with any of them.
+FORMAT = "gpurefit/format"
+FORMAT_VERSION = "1"
 TOKEN = "gpurefit/token"
 OWNER = "gpurefit/owner"
 REASON = "gpurefit/reason"

@@ -14,6 +14,10 @@ class LedgerDamaged(Exception):
     pass
 
 
+class LedgerTooNew(LedgerDamaged):
+    """Unreadable to us, but not to be written over."""
+
+
 def our_configmap(snapshot: Snapshot, name: str) -> ConfigMap | None:
     return snapshot.all(ConfigMap).get(f"{keys.NAMESPACE}/{name}")
 
@@ -32,6 +36,10 @@ def read_ledger(configmap: ConfigMap | None) -> Ledger:
         # An absent key is no damage: kubectl may have created the ConfigMap just to stop the engine.
         ledger = Ledger.model_validate_json(configmap.data.get(keys.LEDGER_KEY, "{}"))
     except ValidationError as error:
+        for problem in error.errors():
+            if problem["loc"] == ("version",) and isinstance(problem["input"], int) and problem["input"] > 1:
+                later = f"has format {problem['input']}, which needs a later release of gpurefit"
+                raise LedgerTooNew(f"ConfigMap {keys.LEDGER_CONFIGMAP} {later}") from None
         raise LedgerDamaged(
             f"ConfigMap {keys.LEDGER_CONFIGMAP} cannot be read: {error.errors()[0]['msg']}"
         ) from None

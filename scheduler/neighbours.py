@@ -26,6 +26,8 @@ def other_actor(node: Node, *, kured_acting: bool | None = None) -> str | None:
     """Who else is at work on the node. Unless kured's lock has been read, its annotation is believed."""
     if node.deleted_at:
         return "being deleted"
+    if node.annotations.get(keys.FORMAT, keys.FORMAT_VERSION) != keys.FORMAT_VERSION:
+        return f"marked by a later release of gpurefit ({keys.FORMAT})"
     for taint in node.taints:
         if taint.key in _REMOVAL_TAINTS:
             return f"being removed by {_REMOVAL_TAINTS[taint.key]}"

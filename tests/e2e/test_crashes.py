@@ -70,6 +70,22 @@ def test_a_lost_ledger_stops_the_engine_and_is_rebuilt_from_the_nodes(lab, sre, 
     assert (sre.drivers(), sre.boots(N0)) == ([NEW, NEW], 1)
 
 
+def test_what_a_later_release_stored_is_left_as_it_is(lab, sre):
+    lab.annotate(N0, {"gpurefit/format": "2"})
+    lab.set_policy(upgrade={"waitForSkipped": 0})
+    sre.start()
+    assert sre.result()["skipped"] == [
+        {"node": N0, "reason": "marked by a later release of gpurefit (gpurefit/format)"}
+    ]
+
+    ours, later = lab.api.get(LEDGER)["data"], {"ledger.json": '{"version": 2, "claims": []}', "stop": ""}
+    lab.api.patch(LEDGER, {"data": later})
+    lab.wait_for(lambda: "needs a later release" in lab.worker_log(), "the worker to say so")
+    assert "has format 2" in sre("status").stdout
+    assert lab.api.get(LEDGER)["data"] == later
+    lab.api.patch(LEDGER, {"data": ours})
+
+
 def test_an_upgrade_continues_as_a_new_run_and_keeps_its_child(lab, sre):
     lab.deployment("stubborn", node=N0, annotations={"lab/will-not-stop": "true"})
     lab.set_policy(drain={"timeout": "10m"})

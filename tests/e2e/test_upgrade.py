@@ -25,7 +25,8 @@ def test_a_busy_fleet_is_upgraded_step_by_step_and_left_clean(lab, sre):
     for node in lab.nodes():
         name = node["metadata"]["name"]
         assert node["spec"] == {} and barriers(lab) == []
-        assert [key for key in node["metadata"]["annotations"] if "gpurefit" in key] == ["gpurefit/history"]
+        marks = [key for key in node["metadata"]["annotations"] if "gpurefit" in key]
+        assert marks == ["gpurefit/format", "gpurefit/history"]
         assert lab.states(name) == [
             None,
             "draining",

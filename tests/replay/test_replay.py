@@ -71,5 +71,6 @@ def test_the_ledger_the_policy_and_the_nodes_marks_lose_nothing(folder):
         assert Claim.model_validate_json(stored["nodes"][name][keys.CLAIM]) == claim
         assert read_baseline(stored["nodes"][name][keys.BASELINE]).gpus == 8
     for marks in stored["nodes"].values():
+        assert not marks or marks[keys.FORMAT] == "1"
         history = marks.get(keys.HISTORY, "[]")
         assert is_within(json.loads(history), json.loads(write_history(read_history(history))))
