@@ -1,8 +1,6 @@
 """The fleet's side of an upgrade: entering it, steering it, and claiming its next nodes."""
 
-import asyncio
-import time
-from datetime import datetime, timedelta
+from datetime import timedelta
 from uuid import uuid4
 
 from temporalio import activity
@@ -11,6 +9,7 @@ from activities.base import Activities, now
 from activities.claim import ticket_for
 from activities.drivers.target import set_version
 from activities.errors import Refused
+from activities.looks import Looks
 from activities.steer import steer_new_work
 from kube.cluster import Cluster
 from models import keys
@@ -25,7 +24,6 @@ from scheduler.steering import backend_refusal, begin, is_outdated, rival_refusa
 
 # A change of phase is reported at once; mere details no more often than this.
 DETAILS_EVERY = timedelta(seconds=3)
-_LOOK_EVERY = timedelta(milliseconds=250)
 # Bounds a turn's payload.
 STARTS_PER_TURN = 100
 
@@ -33,8 +31,7 @@ STARTS_PER_TURN = 100
 class RolloutActivities(Activities):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
-        self._look_took = timedelta()
-        self._last_looks: dict[str, tuple[datetime, Ledger, datetime | None]] = {}
+        self._looks = Looks(cluster)
 
     @activity.defn
     async def begin_upgrade(self, request: Steering) -> None:
@@ -70,7 +67,7 @@ class RolloutActivities(Activities):
         cluster, details_at = self.cluster, now() + DETAILS_EVERY
         with cluster.cache.subscribe() as changes:
             while True:
-                await self._until_look_is_due(turn.spec.name)
+                await self._looks.until_due(turn.spec.name)
                 changes.event.clear()
                 if not cluster.cache.fresh:
                     await changes.wait()
@@ -82,26 +79,13 @@ class RolloutActivities(Activities):
                 result = self._result(turn, ledger, rollout)
                 if result.status.finished:
                     return result
-                self._last_looks[turn.spec.name] = now(), ledger, rollout.wake_at
+                self._looks.note(turn.spec.name, ledger, rollout.wake_at)
                 has_details = result.status != turn.status
                 if result.start or not turn.status or result.status.phase != turn.status.phase:
                     return result
                 if has_details and now() >= details_at:
                     return result
                 await changes.wait(rollout.wake_at, details_at if has_details else None)
-
-    async def _until_look_is_due(self, upgrade: str) -> None:
-        """On a busy cluster changes never cease, and looking at them must not fill the event loop."""
-        if upgrade not in self._last_looks:
-            return
-        at, ledger, wake_at = self._last_looks.pop(upgrade)
-        await asyncio.sleep((at + 5 * self._look_took - now()).total_seconds())
-        due = at + min(max(_LOOK_EVERY, 100 * self._look_took), DETAILS_EVERY)
-        due = min(due, wake_at or due)
-        # A freed place and a person's command show in the ledger, and are answered sooner.
-        with self.cluster.cache.subscribe(node="") as changes:
-            while now() < due and self.cluster.ledger.cached == ledger:
-                await changes.wait(due)
 
     async def _advance(self, spec: UpgradeSpec) -> tuple[Ledger, Rollout]:
         cluster = self.cluster
@@ -139,11 +123,10 @@ class RolloutActivities(Activities):
         await self.cluster.ledger.change(decide)
 
     def _assess(self, ledger: Ledger, spec: UpgradeSpec) -> Rollout:
-        began = time.thread_time()
         policy = self.cluster.policy
-        rollout = assess(self.cluster.snapshot, policy, ledger, ledger.upgrades[spec.name], now())
+        with self._looks.timing():
+            rollout = assess(self.cluster.snapshot, policy, ledger, ledger.upgrades[spec.name], now())
         hold_back(rollout, policy, ledger, now())
-        self._look_took = min(timedelta(seconds=time.thread_time() - began), _LOOK_EVERY)
         return rollout
 
     def _claims(self, rollout: Rollout) -> dict[str, Claim]:

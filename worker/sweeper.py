@@ -11,7 +11,7 @@ from activities.claim import ticket_for
 from activities.errors import Halted
 from activities.marks import back_in_service, operands_back
 from activities.release import release_claim
-from activities.steer import set_steering, steered_by
+from activities.steer import set_steering
 from kube import paths
 from kube.api import KubeError
 from kube.cache import TaskJob
@@ -24,6 +24,7 @@ from models.history import Outcome
 from models.ledger import Ledger
 from models.steps import Release
 from scheduler.operators.operands import lifted
+from scheduler.outdated import steered_by
 from scheduler.recovery import mirrored_claims
 from scheduler.rollout import assess
 
