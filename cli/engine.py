@@ -52,11 +52,13 @@ def go() -> None:
 @app.command()
 def worker() -> None:
     """Run the worker."""
+    import uvloop
+
     from cli.options import Global
     from cli.run.command import command
     from worker.main import run_worker
 
-    command(run_worker)(Global.context)
+    command(run_worker, uvloop.new_event_loop)(Global.context)
 
 
 @policy.command()

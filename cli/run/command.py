@@ -1,5 +1,6 @@
 """What every command needs: its input files, its cluster, and one line for each error."""
 
+import asyncio
 import functools
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -8,7 +9,6 @@ from pathlib import Path
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import typer
-import uvloop
 from pydantic import BaseModel
 
 from cli.options import Global
@@ -25,11 +25,15 @@ class Failure(Exception):
     """The input was good, but the work failed."""
 
 
-def command(body: Callable[Arguments, Coroutine[Any, Any, None]]) -> Callable[Arguments, None]:
+def command(
+    body: Callable[Arguments, Coroutine[Any, Any, None]],
+    new_loop: Callable[[], asyncio.AbstractEventLoop] | None = None,
+) -> Callable[Arguments, None]:
     @functools.wraps(body)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
         try:
-            uvloop.run(body(*args, **kwargs))
+            with asyncio.Runner(loop_factory=new_loop) as runner:
+                runner.run(body(*args, **kwargs))
         except Exception as error:
             _explain(error)
 
