@@ -1,6 +1,13 @@
 """The ways a step ends other than in success. Anything else is retried by Temporal."""
 
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+
+class Unfinished(ApplicationError):
+    """A local attempt has had its time. An ordinary activity goes on from where it stopped."""
+
+    def __init__(self) -> None:
+        super().__init__("to be continued", type="Unfinished", category=ApplicationErrorCategory.BENIGN)
 
 
 class StepError(ApplicationError):

@@ -93,7 +93,7 @@ def scaled_policy(speed: float, max_faulty: str = "20%") -> str:
     policy |= {"budget": {"maxUnavailable": "25%", "maxParallel": 30}, "sweepInterval": "10s"}
     for section, key in (("validation", "timeout"), ("reboot", "timeout"), ("host", "startTimeout")):
         policy[section][key] = "120s"
-    policy["upgrade"]["waitForSkipped"] = "10m"
+    policy["upgrade"] |= {"waitForSkipped": "10m", "waitForBlocked": "10m"}
     return yaml.safe_dump(policy)
 
 
@@ -192,6 +192,8 @@ async def replay(lab: Lab, faults: list[Fault], day: float, patience: float) -> 
             node = connected.snapshot.nodes[name]
             print(f"unfinished: {name} is {node.state or 'in service'} {node.reason}")
         status = await upgrade.query("status")
+        for note in status["failed"]:
+            print(f"failed: {note['node']} {note['reason']}")
         for task in (*lives, ended, person):
             if task.done() and (error := task.exception()):
                 print(f"error: {error.__cause__ or error}")

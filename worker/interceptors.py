@@ -5,8 +5,9 @@ from typing import Any
 
 from temporalio import activity, worker, workflow
 
-from activities.errors import Failed, Refused
+from activities.errors import Failed, Refused, Unfinished
 from kube.api import KubeError
+from workflows.calling import LOCAL_PATIENCE
 
 HEARTBEAT_SECONDS = 2
 # An API server that has just started forbids everything until it has read the roles. This is about 25 s.
@@ -28,8 +29,14 @@ class Conduct(worker.Interceptor):
 class _Activity(worker.ActivityInboundInterceptor):
     async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
         heartbeat = asyncio.create_task(_keep_beating())
+        patience = asyncio.timeout(LOCAL_PATIENCE.total_seconds() if activity.info().is_local else None)
         try:
-            return await super().execute_activity(input)
+            async with patience:
+                return await super().execute_activity(input)
+        except TimeoutError:
+            if patience.expired():
+                raise Unfinished from None
+            raise
         except KubeError as error:
             # Only a step with a deadline has a failed state to go to; the others must keep trying.
             starting_up = error.status == 403 and activity.info().attempt <= _FORBIDDEN_ATTEMPTS

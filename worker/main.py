@@ -78,6 +78,7 @@ def _workers(cluster: Cluster, temporal: Client, traces: Traces | None) -> tuple
         # How long a workflow waits for the worker that has it cached, which may be dead.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
         graceful_shutdown_timeout=timedelta(seconds=5),
+        # A task that finds no poller waiting goes through Temporal's database.
         max_concurrent_workflow_task_polls=10,
         nonsticky_to_sticky_poll_ratio=0.5,
     )

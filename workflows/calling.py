@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 # The longest that a dead worker goes unnoticed.
 HEARTBEAT_TIMEOUT = timedelta(seconds=8)
-_BRIEF = timedelta(seconds=4)
+LOCAL_PATIENCE = timedelta(seconds=3)
 _RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=250), maximum_interval=timedelta(seconds=5))
 _ERRORS = {error.__name__: error for error in (Abandoned, Failed, Faulted, Halted, Refused, Withdrawn)}
 
@@ -75,7 +75,7 @@ async def call_brief(
         handle = workflow.start_local_activity_method(
             method,
             argument,
-            start_to_close_timeout=_BRIEF,
+            start_to_close_timeout=2 * LOCAL_PATIENCE,
             retry_policy=RetryPolicy(maximum_attempts=1),
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
             summary=summary,

@@ -17,7 +17,7 @@ class UpgradePolicy(Input):
     node_duration: Timeout = parse_duration("30m")
     """How long one node is expected to take. Plans, deadlines and windows reckon with it."""
     start_interval: Duration = parse_duration("250ms")
-    """The time from one node's start to the next, on average and at least. A gang's nodes start together."""
+    """Between one node's start and the next. A gang's nodes start together, and up to four after a lull."""
     allow_urgent: bool = False
     """Whether a spec may set `urgent`."""
     steer: bool = True

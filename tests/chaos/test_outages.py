@@ -1,6 +1,9 @@
 """The rollout finishes, with one reboot a node, whatever happens to what it depends on."""
 
+import json
+import os
 import random
+import signal
 import time
 
 import pytest
@@ -110,3 +113,27 @@ def test_temporal_and_the_api_server_restart_in_mid_rollout(tmp_path):
         lab.restart_api_server()
         assert_upgraded_once(lab, sre)
         lab.finish()
+
+
+@long
+def test_a_release_that_takes_long_goes_on_as_an_ordinary_activity(lab, sre):
+    lab.start_worker()
+    lab.deployment("stubborn", node="gpu-0000", annotations={"lab/will-not-stop": "true"})
+    sre.start_workflow("NodeUpgrade", "slow", {"node": "gpu-0000", "version": NEW})
+    sre.until_reason("gpu-0000", "to stop")
+
+    def is_scheduled():
+        events = json.loads(lab.temporal("workflow", "show", "-w", "slow", "-o", "json").stdout)["events"]
+        scheduled = (event.get("activityTaskScheduledEventAttributes") for event in events)
+        return any(each and each["activityType"]["name"] == "release" for each in scheduled)
+
+    logged = len(lab.worker_log())
+    os.kill(lab.processes.pid("kube-apiserver"), signal.SIGSTOP)
+    try:
+        lab.temporal("workflow", "cancel", "-w", "slow")
+        lab.wait_for(is_scheduled, "the release to be scheduled")
+    finally:
+        os.kill(lab.processes.pid("kube-apiserver"), signal.SIGCONT)
+    sre.until_unclaimed()
+    assert sre.cordoned() == []
+    assert "Traceback" not in lab.worker_log()[logged:]

@@ -12,7 +12,7 @@ from opentelemetry import metrics, trace
 from temporalio import activity, worker, workflow
 from temporalio.exceptions import ApplicationError, FailureError
 
-from activities.errors import Halted, Withdrawn
+from activities.errors import Halted, Unfinished, Withdrawn
 from models.document import InputError, read_document
 from models.values import NodeName, Record
 from worker.telemetry.logs import current_node
@@ -120,7 +120,7 @@ def _ending(error: BaseException) -> tuple[str, str | None]:
             return "continued", None
         case asyncio.CancelledError():
             return "cancelled", None
-        case Halted() | Withdrawn():
+        case Halted() | Unfinished() | Withdrawn():
             return type(error).__name__.lower(), None
         case ApplicationError(type=str(kind)):
             return kind.lower(), error.message
