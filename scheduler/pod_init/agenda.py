@@ -80,8 +80,9 @@ class Agenda:
 
     def put_off(self, survey: Survey, item: Timed, until: datetime) -> None:
         """For one that was taken, and may still be late then."""
-        due = self._reckon(survey, item) if self._snapshot.get(type(item), item.key) is item else None
-        if due:
+        # It may have changed meanwhile in a way that is no news, and then nothing else would enter it again.
+        current = self._snapshot.get(type(item), item.key)
+        if isinstance(current, Timed) and (due := self._reckon(survey, current)):
             self._enter((type(item), item.key), max(due, until))
 
     def _spread(self, parent: KueueWorkload | PodOwner) -> None:

@@ -161,3 +161,19 @@ def test_the_agenda_reckons_only_with_what_changed(monkeypatch):
     assert not book.has_news
     assert [each.name for each in book.take_due(NOW + timedelta(days=9))] == ["p", "q7"]
     assert book.next_due is None
+
+
+def test_a_half_requeued_job_stays_on_the_agenda_though_its_status_changes_as_it_is_taken_up():
+    half_requeued = job(annotations={"gpurefit/init-requeuing": "uid-p"}, suspend=True)
+    snapshot = snapshot_of()
+    book, survey = agenda.Agenda(snapshot), Survey(snapshot, policy(), NOW)
+    snapshot.observers.append(book.note)
+    snapshot.put(parse(half_requeued))
+    book.catch_up(survey, 10)
+    (taken,) = book.take_due(NOW)
+
+    half_requeued["metadata"]["resourceVersion"] = "99"
+    snapshot.put(parse(half_requeued))
+    book.put_off(survey, taken, again := NOW + timedelta(seconds=5))
+
+    assert (book.has_news, book.next_due) == (False, again)
