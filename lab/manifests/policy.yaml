@@ -8,7 +8,7 @@ upgrade:
   waitForSkipped: 10s
   waitForBlocked: 60s
   nodeDuration: 5s
-  startInterval: 0
+  startInterval: 0s
 driver:
   installTimeout: 60s
 host:

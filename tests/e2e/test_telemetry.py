@@ -124,7 +124,8 @@ def test_temporals_ui_has_words_for_every_step(lab, sre):
     sre.start_workflow("NodeMaintenance", f"maintenance/{N0}", {"node": N0, "action": "hold"}, wait=True)
 
     history = json.loads(lab.temporal("workflow", "show", "-w", f"maintenance/{N0}", "-o", "json").stdout)
-    steps = [event for event in history["events"] if "activityTaskScheduledEventAttributes" in event]
+    kinds = {"activityTaskScheduledEventAttributes", "markerRecordedEventAttributes"}
+    steps = [event for event in history["events"] if kinds & event.keys()]
     summaries = [json.loads(base64.b64decode(step["userMetadata"]["summary"]["data"])) for step in steps]
     assert summaries == ["mark hold", f"wait for a claim on {N0}", f"cordon {N0}", f"release {N0}"]
     details = lab.temporal(

@@ -4,7 +4,7 @@ import contextlib
 import time
 
 from lab import cluster, crds, names, workflow_runs
-from lab.api import ENGINE_CONFIG_MAPS, LEASES, NODES, PODS, RESOURCE_SLICES, ApiError
+from lab.api import LEASES, NODES, PODS, RESOURCE_SLICES, ApiError
 from lab.instance import Lab
 from lab.operators.install import install_operator
 
@@ -41,8 +41,8 @@ def reset(lab: Lab, nodes: int, dra: bool, backend: str = "host") -> None:
     # The worker may have reacted to what was just removed.
     _end_workflows(lab)
     # Emptied, not deleted: a worker that loses its ledger stops the engine.
-    with contextlib.suppress(ApiError):
-        lab.api.patch(f"{ENGINE_CONFIG_MAPS}/{names.LEDGER}", {"data": {"ledger.json": "{}", "stop": ""}})
+    ledger = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"ledger.json": "{}", "stop": ""}}
+    lab.api.apply(ledger | {"metadata": {"name": names.LEDGER, "namespace": names.ENGINE_NAMESPACE}})
     cluster.write_policy(lab.api, cluster.lab_policy())
     for namespace in {event["metadata"]["namespace"] for event in lab.api.items("/api/v1/events")}:
         lab.api.delete(f"/api/v1/namespaces/{namespace}/events")
