@@ -18,6 +18,7 @@ from scheduler.health import expected_gpus
 from scheduler.neighbours import opt_out
 from scheduler.operators import backend_of
 from scheduler.operators.operands import next_operands
+from scheduler.operators.preflight import node_obstacle
 from scheduler.standing import is_parked, reason_to_skip
 from scheduler.triage import awaits_repair
 from scheduler.validation import baseline_of
@@ -76,9 +77,9 @@ class CordonActivities(Activities):
         )
 
     def _first_step(self, node: Node, claim: Claim) -> tuple[State, Mapping[str, Taint | None]]:
-        """An upgrade's drain follows at once, and so can share this write."""
+        """An upgrade's drain follows at once if nothing forbids it, and so can share this write."""
         snapshot, policy = self.cluster.snapshot, self.cluster.policy
-        if claim.purpose != "upgrade":
+        if not claim.version or node_obstacle(snapshot, policy, node, claim.version):
             return State.CORDONED, {}
         # A pod may be bound up to this moment. Only the host's barrier would take nothing away from it.
         on_host = backend_of(snapshot, policy, node).name == "host"
