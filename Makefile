@@ -38,13 +38,16 @@ generate: install
 chaos: install
 	GPUREFIT_CHAOS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/chaos tests/e2e
 
-# About half an hour, on a machine with nothing else to do. docs/performance.md names the traces.
+# Over an hour, on a machine with nothing else to do. docs/performance.md names the traces.
 TRACES ?= ../shared/traces
 bench: install
 	$(BIN)/python -m benchmarks.planning --repeats 5
 	$(BIN)/python -m benchmarks.gangs
 	$(BIN)/python -m benchmarks.upgrade --work 5
 	$(BIN)/python -m benchmarks.upgrade --work 30
+	$(BIN)/python -m benchmarks.upgrade --nodes 100 --workers 3
+	$(BIN)/python -m benchmarks.upgrade --nodes 100 --workers 3 --kill-after 15
+	$(BIN)/python -m benchmarks.upgrade --nodes 500 5000 --parallel 40 --pods 3
 	$(BIN)/python -m benchmarks.fault_to_cordon
 	$(BIN)/python -m benchmarks.queued_pods --seconds 20
 	$(BIN)/python -m benchmarks.philly $(TRACES)/philly-jobs.csv
