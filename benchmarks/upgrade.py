@@ -23,6 +23,7 @@ from lab import cluster, names
 from lab.api import ENGINE_CONFIG_MAPS
 from lab.directory import Timings, read_json_lines
 from lab.instance import Lab
+from lab.processes import python_module
 from lab.referee.verdict import judge
 
 VERSION = "580.65.06"
@@ -80,7 +81,7 @@ def _measure(nodes: int, options: argparse.Namespace) -> dict[str, float]:
         shares = sorted((workers[pid], count) for pid, count in found.steps_by_process.items())
         _say("Activities", ", ".join(f"{name} {count}" for name, count in shares))
         if killed_at and (waits := [at - killed_at for at in found.resumed_at]):
-            _say("After the kill", f"{len(waits)} steps resumed, in {min(waits):.1f} to {max(waits):.1f} s")
+            _say("After the kill", f"{len(waits)} steps resumed, in {min(waits):.2f} to {max(waits):.2f} s")
         violations = judge(lab).violations
         _say("Referee", "; ".join([f"{len(violations)} violations", *map(str, violations[:5])]))
         return {"requests": verbs.total() / nodes, "worker CPU": sum(spent[name] for name in lab.workers())}
@@ -109,9 +110,8 @@ def _prepare(lab: Lab, nodes: int, options: argparse.Namespace) -> None:
 def _upgrade(lab: Lab, kill_after: float | None) -> float | None:
     """Returns when it killed a worker."""
     spec = json.dumps({"name": "bench", "version": VERSION})
-    where = ["--task-queue", "gpurefit", "--type", "DriverUpgrade", "--workflow-id", "upgrade/bench"]
-    start = [str(lab.directory.bin / "temporal"), "workflow", "start", *where, "--input", spec]
-    subprocess.run(start, env=lab.environment(), check=True, capture_output=True)
+    start = python_module("cli", "upgrade", "start", "-f", "-")
+    subprocess.run(start, input=spec.encode(), env=lab.environment(), check=True, stdout=subprocess.DEVNULL)
     killed_at = None
     if kill_after:
         time.sleep(kill_after)

@@ -17,6 +17,7 @@ from kube.events import digest, leave_event
 from models import keys
 from models.stored import our_configmap
 from scheduler.notices import Occasion, ledger_occasions, node_occasion
+from workflows.calling import HEARTBEAT_TIMEOUT
 
 log = logging.getLogger(__name__)
 
@@ -71,5 +72,6 @@ async def _tell(cluster: Cluster, temporal: Client, occasion: Occasion) -> None:
                 id=keys.notice_id(notice.topic, name),
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 task_queue=keys.TASK_QUEUE,
+                task_timeout=HEARTBEAT_TIMEOUT,
                 rpc_timeout=timedelta(seconds=10),
             )

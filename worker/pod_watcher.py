@@ -30,6 +30,7 @@ from scheduler.pod_init.blame import Survey
 from scheduler.pod_init.scope import held
 from scheduler.pod_init.verdict import Ruling, decide
 from scheduler.pod_init.workload import SUSPENDABLE, Workload, workload_of
+from workflows.calling import HEARTBEAT_TIMEOUT
 
 log = logging.getLogger(__name__)
 
@@ -153,6 +154,7 @@ class PodWatcher:
                     PodInitSpec(namespace=workload.namespace, uid=workload.uid),
                     id=keys.pod_init_id(workload.namespace, workload.uid),
                     task_queue=keys.TASK_QUEUE,
+                    task_timeout=HEARTBEAT_TIMEOUT,
                     static_summary=f"`{workload}` is late",
                     rpc_timeout=_TEMPORAL_PATIENCE,
                 )

@@ -18,6 +18,7 @@ from models.cluster.node import Node
 from models.repair import RemediationSpec
 from scheduler.health import repairs_enforced
 from scheduler.triage import awaits_repair
+from workflows.calling import HEARTBEAT_TIMEOUT
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +80,7 @@ class RepairStarter:
                     RemediationSpec.model_construct(node=name, incident=self._waiting[name]),
                     id=keys.remediation_id(name),
                     task_queue=keys.TASK_QUEUE,
+                    task_timeout=HEARTBEAT_TIMEOUT,
                     static_summary=f"repair {name}",
                     rpc_timeout=timedelta(seconds=10),
                 )

@@ -16,6 +16,7 @@ from models.repair import RemediationSpec
 from models.steps import MaintenanceSpec, NodeStatus
 from scheduler.admission import claim_obstacle, repair_obstacle
 from scheduler.triage import awaits_repair
+from workflows.calling import HEARTBEAT_TIMEOUT
 
 NodeHandle = WorkflowHandle[Any, NodeStatus]
 
@@ -24,7 +25,13 @@ async def start_on_node(
     temporal: Client, kind: str, workflow_id: str, spec: MaintenanceSpec | RemediationSpec, summary: str
 ) -> NodeHandle:
     return await temporal.start_workflow(
-        kind, spec, id=workflow_id, task_queue=keys.TASK_QUEUE, result_type=NodeStatus, static_summary=summary
+        kind,
+        spec,
+        id=workflow_id,
+        task_queue=keys.TASK_QUEUE,
+        task_timeout=HEARTBEAT_TIMEOUT,
+        result_type=NodeStatus,
+        static_summary=summary,
     )
 
 

@@ -18,6 +18,7 @@ from models.document import InputError
 from models.upgrade import Command, UpgradeRecord, UpgradeSpec, UpgradeStatus
 from scheduler.rollout import assess
 from scheduler.steering import backend_refusal, rival_refusal, spec_refusal
+from workflows.calling import HEARTBEAT_TIMEOUT
 
 _FRAME_SECONDS = 0.25
 
@@ -54,6 +55,7 @@ async def launch(cluster: Cluster, spec: UpgradeSpec, *, wait: bool, quiet: bool
                 spec,
                 id=workflow_id,
                 task_queue=keys.TASK_QUEUE,
+                task_timeout=HEARTBEAT_TIMEOUT,
                 static_summary=f"Driver {spec.version}",
             )
             tell(f"Started upgrade {spec.name}, to driver {spec.version}.")
@@ -83,6 +85,7 @@ async def steer(name: str | None, order: Command, wait: bool) -> None:
                 before.spec,
                 id=keys.upgrade_id(name),
                 task_queue=keys.TASK_QUEUE,
+                task_timeout=HEARTBEAT_TIMEOUT,
                 start_signal=order,
             )
         elif before.result:
