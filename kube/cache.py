@@ -267,9 +267,7 @@ def _is_news(known: KubeObject, item: KubeObject) -> bool:
     if int(item.resource_version) <= int(known.resource_version):
         return False
     # A DaemonSet's counts change with each of its pods. We keep none of them, and never patch it.
-    return not isinstance(item, DaemonSet) or vars(item) != vars(known) | {
-        "resource_version": item.resource_version
-    }
+    return not (isinstance(item, DaemonSet) and item.is_like(known))
 
 
 def _node_of(item: KubeObject) -> str | None:

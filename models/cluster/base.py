@@ -122,6 +122,10 @@ class KubeObject(Slim):
     def key(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
+    def is_like(self, other: "KubeObject") -> bool:
+        """Whether two versions differ only in fields that we do not read."""
+        return vars(self) == vars(other) | {"resource_version": self.resource_version}
+
     @property
     def controller(self) -> Owner | None:
         for owner in self.owners:

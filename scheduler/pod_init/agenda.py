@@ -53,7 +53,8 @@ class Agenda:
             self._stale[Pod, f"{item.namespace}/{item.pod_name}"] = None
         elif isinstance(item, ResourceClaim) and (owner := item.controller) and owner.kind == "Pod":
             self._stale[Pod, f"{item.namespace}/{owner.name}"] = None
-        elif isinstance(item, KueueWorkload | PodOwner) and not (old and new and _alike(old, new)):
+        elif isinstance(item, KueueWorkload | PodOwner) and not (old and new and old.is_like(new)):
+            # Not at each change of its status, which comes with each of its pods.
             self._parents[item.uid] = item
 
     def start_over(self, models: tuple[type[KubeObject], ...]) -> None:
@@ -115,8 +116,3 @@ class Agenda:
             return None
         self.problems.update(f"{clock.workload}: {problem}" for problem in clock.problems)
         return clock.due
-
-
-def _alike(old: KubeObject, new: KubeObject) -> bool:
-    """An owner's status changes with each of its pods, in fields that we do not read."""
-    return vars(old) | {"resource_version": ""} == vars(new) | {"resource_version": ""}

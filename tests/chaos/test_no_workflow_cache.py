@@ -7,8 +7,7 @@ import pytest
 from temporalio.api.enums.v1 import EventType, WorkflowTaskFailedCause
 from temporalio.client import Client
 
-from lab.processes import python_module
-from tests.chaos.tour import NODE_COUNT, tour
+from tests.chaos.tour import NODE_COUNT, start_altered_worker, tour
 from worker import registry
 
 
@@ -21,9 +20,7 @@ async def events_since(lab, began):
 @pytest.mark.timeout(500)
 @pytest.mark.lab(nodes=NODE_COUNT, worker=False)
 def test_every_replay_takes_the_same_course(lab, sre):
-    environment = lab.environment() | {"KUBECONFIG": str(lab.directory.worker_kubeconfig)}
-    lab.processes.start("worker-amnesiac", python_module("tests.chaos.amnesiac"), environment)
-    lab.wait_for(lambda: "worker ready" in lab.worker_log("worker-amnesiac"), "the worker")
+    start_altered_worker(lab, "worker-amnesiac", "tests.chaos.amnesiac")
 
     began = datetime.now(UTC)
     tour(lab, sre)

@@ -2,17 +2,14 @@
 
 import pytest
 
-from lab.processes import python_module
-from tests.chaos.tour import NODE_COUNT, tour
+from tests.chaos.tour import NODE_COUNT, start_altered_worker, tour
 from worker import registry
 
 
 @pytest.mark.timeout(500)
 @pytest.mark.lab(nodes=NODE_COUNT, worker=False)
 def test_everything_at_once_ends_as_it_should(lab, sre):
-    environment = lab.environment() | {"KUBECONFIG": str(lab.directory.worker_kubeconfig)}
-    lab.processes.start("worker-sabotaged", python_module("tests.chaos.saboteur"), environment)
-    lab.wait_for(lambda: "worker ready" in lab.worker_log("worker-sabotaged"), "the worker")
+    start_altered_worker(lab, "worker-sabotaged", "tests.chaos.saboteur")
 
     tour(lab, sre)
 

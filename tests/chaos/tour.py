@@ -4,6 +4,7 @@ import json
 
 from lab import stuck_pods
 from lab.api import NODES, path_of, pod_path
+from lab.processes import python_module
 from lab.simulator.stalls import STALL
 from tests.harness.detector import JOB, report, xid
 from tests.harness.outside import listener, put_secret
@@ -13,6 +14,12 @@ NODE_COUNT = 11
 CANARY, SECOND, BAD_DRIVER, BY_HAND, LADDER, REPLACED, APPROVED, CALLED_OFF, STALLING, TESTED, BYSTANDER = (
     f"gpu-{number:04d}" for number in range(NODE_COUNT)
 )
+
+
+def start_altered_worker(lab, name, module):
+    environment = lab.environment() | {"KUBECONFIG": str(lab.directory.worker_kubeconfig)}
+    lab.processes.start(name, python_module(module), environment)
+    lab.wait_for(lambda: "worker ready" in lab.worker_log(name), "the worker")
 
 
 def tour(lab, sre):
