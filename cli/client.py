@@ -117,12 +117,16 @@ class Client:
         return await self._open_upgrade(spec, "retry")
 
     async def roll_back_upgrade(self, spec: UpgradeSpec) -> UpgradeHandle:
-        """Takes the changed nodes back to the drivers they had, whether or not the upgrade has ended."""
+        """Takes the changed nodes back to the versions they had, whether or not the upgrade has ended."""
         return await self._open_upgrade(spec, "rollback")
+
+    async def release_drain(self, spec: UpgradeSpec) -> UpgradeHandle:
+        """Validates and returns the nodes of an `action: drain`, whether or not it holds them all yet."""
+        return await self._open_upgrade(spec, "release")
 
     async def start_node_upgrade(self, spec: NodeUpgradeSpec) -> Handle[NodeStatus]:
         handle = self.node_upgrade(spec.name or "one", spec.node)
-        await self._start("NodeUpgrade", handle, spec, f"{spec.node} to driver {spec.version}")
+        await self._start("NodeUpgrade", handle, spec, f"{spec.node} to {spec.goal.words}")
         return handle
 
     async def start_maintenance(self, spec: MaintenanceSpec) -> Handle[NodeStatus]:
@@ -137,7 +141,7 @@ class Client:
 
     async def _open_upgrade(self, spec: UpgradeSpec, command: Command | None) -> UpgradeHandle:
         handle = self.upgrade(spec.name)
-        await self._start("DriverUpgrade", handle, spec, f"Driver {spec.version}", command)
+        await self._start("DriverUpgrade", handle, spec, f"To {spec.goal.words}", command)
         return handle
 
     async def _start(

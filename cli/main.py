@@ -16,7 +16,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.add_typer(upgrade.app, name="upgrade")
+app.add_typer(upgrade.app, name="rollout")
+app.add_typer(upgrade.app, name="upgrade", help="The same as `rollout`.")
 app.add_typer(node.app, name="node")
 app.add_typer(pods.app, name="pods")
 app.add_typer(breaker.app, name="breaker")
@@ -45,6 +46,7 @@ class Scenario(StrEnum):
     UPGRADE = "upgrade"
     REPAIR = "repair"
     STUCK_PODS = "stuck-pods"
+    MAINTENANCE = "maintenance"
 
 
 @app.command()

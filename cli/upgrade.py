@@ -1,4 +1,4 @@
-"""`gpurefit upgrade`."""
+"""`gpurefit rollout`, which is also `gpurefit upgrade`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -7,11 +7,14 @@ import typer
 
 from cli.options import File, Format, Now, Output, PolicyFile, SnapshotFile, UpgradeArgument, Wait
 
-app = typer.Typer(help="Plan, start and control driver upgrades.", no_args_is_help=True)
+app = typer.Typer(
+    help="Plan, start and control upgrades, reboots and drains of many nodes.", no_args_is_help=True
+)
 
 Html = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Also write one self-contained page, with a rack map.")
 ]
+Strict = Annotated[bool, typer.Option("--strict", help="When following it, also fail if it skipped a node.")]
 
 
 @app.command()
@@ -30,11 +33,34 @@ def plan(
 
 
 @app.command()
-def start(file: File, wait: Wait = False, output: Output = Format.TEXT) -> None:
-    """Start the upgrade that a spec describes."""
+def start(file: File, wait: Wait = False, output: Output = Format.TEXT, strict: Strict = False) -> None:
+    """Start the rollout that a spec describes."""
     from cli.run import upgrade
 
-    upgrade.start(file, wait, output)
+    upgrade.start(file, wait, output, strict)
+
+
+@app.command()
+def edit(file: File) -> None:
+    """Give a running rollout the deadline, maxUnavailable and startAt of its changed spec."""
+    from cli.run import upgrade
+
+    upgrade.edit(file)
+
+
+@app.command()
+def approve(
+    name: UpgradeArgument = None,
+    plan: Annotated[
+        str | None, typer.Option(metavar="ID", help="Refuse if its nodes are no longer those of this plan.")
+    ] = None,
+    wait: Wait = False,
+    strict: Strict = False,
+) -> None:
+    """Let a rollout that waits for approval take the nodes that it selects now."""
+    from cli.run import upgrade
+
+    upgrade.give_command(name, "approve", wait, strict, plan)
 
 
 @app.command("list")
@@ -50,11 +76,12 @@ def status(
     name: UpgradeArgument = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Follow it to its end.")] = False,
     output: Output = Format.TEXT,
+    strict: Strict = False,
 ) -> None:
     """Show how far an upgrade has come, and what each waiting node waits for."""
     from cli.run import upgrade
 
-    upgrade.status(name, watch, output)
+    upgrade.status(name, watch, output, strict)
 
 
 @app.command()
@@ -80,12 +107,14 @@ def forget(name: Annotated[str, typer.Argument(help="The upgrade's name.")]) -> 
     upgrade.forget(name)
 
 
-def _command(command: Literal["pause", "resume", "promote", "abort", "retry", "rollback"], help: str) -> None:
+def _command(
+    command: Literal["pause", "resume", "promote", "abort", "retry", "rollback", "release"], help: str
+) -> None:
     @app.command(command, help=help)
-    def give(name: UpgradeArgument = None, wait: Wait = False) -> None:
+    def give(name: UpgradeArgument = None, wait: Wait = False, strict: Strict = False) -> None:
         from cli.run import upgrade
 
-        upgrade.give_command(name, command, wait)
+        upgrade.give_command(name, command, wait, strict)
 
 
 _command("pause", "Start no more nodes. Those in progress finish, and those that were cordoned early return.")
@@ -93,4 +122,5 @@ _command("resume", "Go on after a pause, accepting the failures so far.")
 _command("promote", "End the canary and its soak now.")
 _command("abort", "Stop for good. Untouched nodes return; half-changed ones are quarantined.")
 _command("retry", "Take the failed and quarantined nodes again, even after the end.")
-_command("rollback", "Take every changed node back to the version it had, even after the end.")
+_command("rollback", "Take every changed node back to the versions it had, even after the end.")
+_command("release", "Validate and return the nodes of a drain. It also calls off one that is under way.")

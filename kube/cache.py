@@ -15,6 +15,7 @@ from models.cluster.base import ConfigMap, KubeObject, WithConditions
 from models.cluster.event import PodEvent
 from models.cluster.kinds import KINDS, unreadable_warning
 from models.cluster.node import Node
+from models.cluster.node_rollout import NodeRollout
 from models.cluster.operators import DaemonSet
 from models.cluster.owners import PodOwner
 from models.cluster.pod import Pod
@@ -87,6 +88,7 @@ class Cache:
             _Source(ConfigMap, [paths.OUR_CONFIGMAPS], optional=True),
             _Source(_Definition, [paths.DEFINITIONS], optional=True),
             _Source(TaskJob, [paths.OUR_JOBS], optional=True),
+            _Source(NodeRollout, [paths.NODE_ROLLOUTS], optional=True),
         ] + [
             _Source(
                 kind.model,

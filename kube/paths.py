@@ -2,12 +2,14 @@
 
 from urllib.parse import quote
 
+from models.cluster.node_rollout import GROUP, PLURAL, VERSION
 from models.keys import NAMESPACE
 
 OUR_CONFIGMAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 OUR_PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 OUR_JOBS = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs"
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+NODE_ROLLOUTS = f"/apis/{GROUP}/{VERSION}/{PLURAL}"
 ALL_PODS = "/api/v1/pods"
 
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -45,10 +46,28 @@ def create_namespace(api: Api, name: str) -> None:
 
 def engine_account() -> list[Object]:
     """The chart's service account and roles, with the rights of every mode: a lab's policy keeps changing."""
+    return _rendered("account", "rbac")
+
+
+def install_engine_kinds(api: Api) -> None:
+    """With the marks that let a `helm install` in the lab adopt them."""
+    for manifest in _rendered("crds"):
+        release = {
+            "meta.helm.sh/release-name": "gpurefit",
+            "meta.helm.sh/release-namespace": names.ENGINE_NAMESPACE,
+        }
+        manifest["metadata"]["annotations"] |= release
+        manifest["metadata"]["labels"] = {names.MANAGED_BY: "Helm"}
+        api.apply(manifest)
+    while api.find(names.ROLLOUTS) is None:
+        time.sleep(0.05)
+
+
+def _rendered(*templates: str) -> list[Object]:
     command = [str(lab_programs()["helm"]), "template", "gpurefit", str(CHART)]
     command += ["--namespace", names.ENGINE_NAMESPACE, "--kubeconfig", os.devnull]
     command += ["--set", "rbac.alwaysEnforce=true,temporal.address=lab.invalid:7233"]
-    command += ["--show-only", "templates/account.yaml", "--show-only", "templates/rbac.yaml"]
+    command += [f"--show-only=templates/{each}.yaml" for each in templates]
     rendered = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if rendered.returncode:
         raise LabError(f"helm could not render {CHART}: {' '.join(rendered.stderr.split())}")

@@ -14,6 +14,8 @@ class Fault(StrEnum):
     NO_RETURN = "no-return"
     FAILED_INSTALL = "failed-install"
     WRONG_VERSION = "wrong-version"
+    FAILED_STEP = "failed-step"
+    INEFFECTIVE_STEP = "ineffective-step"
     NO_DRIVER = "no-driver"
     MISSING_GPU = "missing-gpu"
     MISSING_GPU_WITH_NEW_DRIVER = "missing-gpu-with-new-driver"

@@ -186,6 +186,7 @@ class Lab:
         token = cluster.install_engine_account(self.api, self.description.planted_secret)
         credentials.write_kubeconfig(self.directory.worker_kubeconfig, self.directory, token)
         cluster.write_policy(self.api, cluster.lab_policy())
+        cluster.install_engine_kinds(self.api)
         cluster.install_operands(self.api, dra)
         if backend != "host":
             install_operator(self.api, backend, dra)

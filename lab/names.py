@@ -3,6 +3,7 @@
 ENGINE_NAMESPACE = "gpurefit"
 POLICY = "gpurefit-policy"
 LEDGER = "gpurefit-ledger"
+ROLLOUTS = "/apis/gpurefit.dev/v1alpha1/noderollouts"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 STATE = "gpurefit/state"
 TOKEN = "gpurefit/token"
@@ -46,6 +47,7 @@ POOL = "lab/pool"
 RACK = "lab/rack"
 LOADED_VERSION = "lab/driver-version"
 GPU_COUNT = "lab/gpus"
+REBOOT_REQUIRED = "lab/reboot-required"
 OPERATOR = "lab/operator"
 OPERAND = "lab/operand"
 HOLDS_DRIVER = "lab/holds-driver"
@@ -56,5 +58,6 @@ WILL_NOT_STOP = "lab/will-not-stop"
 
 INITIAL_DRIVER = "570.172.08"
 INITIAL_AMD_DRIVER = "30.10.2"
+INITIAL_STEPS = {"kernel": "6.8.0-45", "firmware": "96.00.74"}
 STRAY_VERSION = "535.54.03"
 GPUS_PER_NODE = 8

@@ -27,9 +27,11 @@ _BLANK = object()
 """What follows a key whose value was forgotten, or whose lines were commented out. It is not `null`."""
 # Were these read as absent, commenting out their lines would lift a safeguard.
 _WHEN_BLANK: dict[str, tuple[object, str]] = {
-    "driver.allowedVersions": ((), "so no version is allowed; remove the key to allow all"),
+    "allowedVersions": ((), "so no version is allowed; remove the key to allow all"),
     "canary": ({}, "so one node goes first, with no soak; remove the key to have no canary"),
 }
+# Read as absent, these would select more nodes than were meant.
+_NEVER_BLANK = ("matchExpressions", "nodes", "onlyIf")
 
 
 class InputError(Exception):
@@ -47,7 +49,7 @@ def read_document(
     document = validate(model, {} if data is None else _filled(data, (), blanks))
     for path in blanks:
         if warn and (path in _WHEN_BLANK or "." in path):
-            _, meaning = _WHEN_BLANK.get(path, (None, "so it is not set"))
+            _, meaning = _WHEN_BLANK.get(path.rpartition(".")[2], (None, "so it is not set"))
             warn(f"{path} has nothing after it, {meaning}")
     return document
 
@@ -60,8 +62,10 @@ def _filled(data: object, path: tuple[str, ...], blanks: list[str]) -> object:
     if data is not _BLANK:
         return data
     blanks.append(where := ".".join(_printable(to_camel(key) if "_" in key else key) for key in path))
-    if where in _WHEN_BLANK:
-        return _WHEN_BLANK[where][0]
+    if where in _NEVER_BLANK:
+        raise InputError(f"{where}: has nothing after it; give it a value, or remove the key")
+    if (key := where.rpartition(".")[2]) in _WHEN_BLANK and (key != "canary" or where == key):
+        return _WHEN_BLANK[key][0]
     # `deadline:` with its value forgotten must not pass for no deadline.
     return "" if len(path) == 1 else None
 

@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
+from models.goal import DRIVER
 from models.ledger import Purpose
 from models.times import Time
 from models.values import Record
@@ -28,6 +29,7 @@ class State(StrEnum):
     POWER_CYCLING = "power-cycling"
     REPLACING = "replacing"
     VALIDATING = "validating"
+    KEPT = "kept"
     HELD = "held"
     QUARANTINED = "quarantined"
 
@@ -68,6 +70,7 @@ class HistoryEntry(Record):
     upgrade: str | None = None
     attempt: str | None = None
     target: str | None = None
+    """The claim's goal."""
     previous: str | None = None
     """The driver version before."""
     version: str | None = None
@@ -83,6 +86,12 @@ class HistoryEntry(Record):
     """The name of a ConfigMap, which expires."""
     layout: dict[str, str] = {}
     """How the GPUs were divided when `gpus` was counted. Release 0.1.0 leaves it out."""
+    steps_before: dict[str, str] = {}
+
+    @property
+    def before(self) -> dict[str, str]:
+        """The versions that are known of the time before: the steps' and the driver's."""
+        return self.steps_before | ({DRIVER: self.previous} if self.previous else {})
 
 
 class Baseline(Record):
@@ -98,6 +107,8 @@ class Baseline(Record):
     """Those that say which pool and which rack or zone it counts against."""
     layout: dict[str, str] = {}
     """How the GPUs were divided when `gpus` was counted."""
+    steps: dict[str, str] = {}
+    """The versions of the steps that its claims are to change."""
 
 
 _ENTRIES = TypeAdapter(tuple[HistoryEntry, ...])

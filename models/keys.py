@@ -11,6 +11,8 @@ POLICY_KEY = "policy.yaml"
 LEDGER_CONFIGMAP = "gpurefit-ledger"
 UNMATCHED_CONFIGMAP = "gpurefit-unmatched-alerts"
 LEDGER_KEY = "ledger.json"
+# The records whose specs release 0.1.0 cannot read. It leaves a key that it does not know alone.
+ROLLOUTS_KEY = "rollouts.json"
 # A key of its own, so that kubectl can stop the engine without editing JSON.
 STOP_KEY = "stop"
 
@@ -40,6 +42,9 @@ ALERTS = "gpurefit/alerts"
 OPT_OUTS = "gpurefit/opt-outs"
 # "<token> <command>": what is about to be sent to the node's BMC, and must never be sent again.
 POWER = "gpurefit/power"
+READINGS = "gpurefit/readings"
+# The rollouts for which a node stays empty after its last claim.
+KEPT_FOR = "gpurefit/kept-for"
 # Set by a person: how many GPUs the node should offer.
 EXPECTED_GPUS = "gpurefit/expected-gpus"
 
@@ -55,6 +60,10 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 KEEP_FAILED = "gpurefit/keep-failed"
 # On a ConfigMap that holds evidence.
 EVIDENCE = "gpurefit/evidence"
+
+# On a NodeRollout.
+APPROVE = "gpurefit/approve"
+FINALIZER = "gpurefit.dev/abort"
 
 # Annotation of a test pod, which it reads as a file.
 TEST_CONFIG = "gpurefit/test-config"
@@ -109,3 +118,8 @@ def output_name(token: str) -> str:
 
 def pod_init_id(namespace: str, workload_uid: str) -> str:
     return f"pod-init/{namespace}/{workload_uid}"
+
+
+def drain_hold(rollout: str) -> str:
+    """The value of `HOLD` by which a drain knows its nodes."""
+    return f"drained until `gpurefit rollout release {rollout}`"

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from models.goal import Goal
 from models.upgrade import UpgradeRecord
 from models.values import Record
 
@@ -29,13 +30,17 @@ class Claim(Record):
     upgrade: str | None = None
     attempt: str | None = None
     version: str | None = None
-    """The driver version that the node is to reach."""
+    """The text of the `goal`."""
     group: str | None = None
     """Shared by nodes that were claimed together; all are cordoned before any is drained."""
     evict_after: datetime | None = None
     """Set on a node that is cordoned early: until then its GPU work may run to its end."""
     by_person: bool | None = None
     """Set on a repair that a person asked for, which the breaker does not hold."""
+
+    @property
+    def goal(self) -> Goal:
+        return Goal(self.version or "")
 
 
 class Breaker(Record):

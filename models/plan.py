@@ -55,6 +55,7 @@ class Plan(Record):
 
     name: str
     version: str
+    """The goal. For a driver alone, that is its version."""
     made_at: datetime
     finish: datetime
     duration: Duration
@@ -82,6 +83,11 @@ class Plan(Record):
     racks: dict[str, list[str]] = {}
     """The selected nodes by rack. Those in none are under the empty name."""
     backends: list[BackendNote] = []
+    present: dict[str, dict[str, int]] = {}
+    """For the driver and each step that it changes, how many of its nodes have which version now."""
+    start_at: datetime | None = None
+    id: str | None = None
+    """If it needs approval, the name of this goal on these nodes, for `rollout approve --plan`."""
     warnings: list[str] = []
 
 

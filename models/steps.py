@@ -1,16 +1,19 @@
 """What workflows and their activities say to each other. Names and small summaries only."""
 
 from datetime import datetime, timedelta
-from typing import Literal, TypedDict
+from typing import Literal, Self, TypedDict
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from models.goal import Goal
 from models.history import Outcome
 from models.incident import Incident
 from models.ledger import Claim, Purpose
 from models.policy import Policy
 from models.policy.host import Vendor
+from models.policy.steps import Reboot
 from models.repair import Prescription, Rung
+from models.spec import StepSpec, StepSpecs, goal_of, unless_given
 from models.upgrade import Command, UpgradeSpec, UpgradeStatus
 from models.values import Duration, Input, Name, NodeName, Record, Text, Version
 
@@ -58,15 +61,62 @@ class Ticket(Record):
     """What a repair is for."""
     tried: list[Rung] = []
     """A repair's rungs so far. They tell the tasks of one rung from those of the next, within one boot."""
+    steps_before: dict[str, str] = unless_given({})
+    """The versions that the goal's steps had when the node was inspected."""
 
 
 class NodeUpgradeSpec(Input):
     node: NodeName
-    version: Version
+    version: Version | None = unless_given(None)
+    """The driver version to reach."""
+    steps: StepSpecs = unless_given([])
+    """Other things to change under the same drain."""
     name: Name | None = None
     """The upgrade to record it under."""
     ticket: Ticket | None = None
     """Set by DriverUpgrade. Without it, the workflow waits for a claim of its own."""
+
+    @property
+    def goal(self) -> Goal:
+        """An action comes only by ticket. For one node by hand, there is NodeMaintenance."""
+        claimed = self.ticket.claim.goal if self.ticket else Goal()
+        return goal_of(self.version, self.steps) or (Goal() if claimed.versions else claimed)
+
+    @classmethod
+    def of(cls, ticket: Ticket) -> Self:
+        goal = ticket.claim.goal
+        steps = [StepSpec(name=name, version=version) for name, version in goal.steps.items()]
+        return cls(node=ticket.node, version=goal.driver, steps=steps, ticket=ticket)
+
+    @model_validator(mode="after")
+    def _has_a_goal(self) -> Self:
+        if not self.goal:
+            raise ValueError("version: required, unless the spec has `steps`")
+        return self
+
+
+class Change(Record):
+    """One thing that a node lacks: the driver, or a step of the policy."""
+
+    name: str
+    version: str
+    before: str | None
+    reboot: Reboot
+    timeout: Duration
+    undoable: bool
+    undoing: bool = False
+    """Whether it is a step's way back, which has a command of its own."""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+
+class Inspection(Record):
+    """What a node has, and which of a goal's steps it lacks."""
+
+    versions: dict[str, str] = {}
+    changes: list[Change] = []
+    reboot_not_needed: str | None = None
 
 
 class MaintenanceSpec(Input):
@@ -97,6 +147,9 @@ class Step(Record):
     prescription: Prescription | None = None
     releasing: bool = False
     """A person is releasing the node, and so vouches for what no detector will withdraw."""
+    changes: list[Change] = unless_given([])
+    expected: dict[str, str] = unless_given({})
+    """By step, the versions that must be in effect."""
 
 
 class StepDetails(TypedDict, total=False):
@@ -107,6 +160,8 @@ class StepDetails(TypedDict, total=False):
     stop_operands: bool
     prescription: Prescription
     releasing: bool
+    changes: list[Change]
+    expected: dict[str, str]
 
 
 class InstallStep(Step):
@@ -150,6 +205,15 @@ class NodeStatus(Record):
 class Commands(Record):
     spec: UpgradeSpec
     commands: list[Command] = []
+    source: str | None = None
+    """The UID of the NodeRollout that started the workflow."""
+
+
+class Survey(Record):
+    """Nodes in service that are to be asked what a rollout must know of them."""
+
+    upgrade: str
+    nodes: list[str]
 
 
 class Turn(Record):
@@ -166,3 +230,4 @@ class TurnResult(Record):
     start: list[Ticket] = []
     started: list[str] = []
     """Those of the turn's tokens that are still needed."""
+    survey: Survey | None = None

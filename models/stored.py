@@ -38,13 +38,28 @@ def read_ledger(configmap: ConfigMap | None) -> Ledger:
     if configmap is None:
         return Ledger()
     # An absent key is no damage: kubectl may have created the ConfigMap just to stop the engine.
-    text = configmap.data.get(keys.LEDGER_KEY, "{}")
+    text = _joined(configmap)
     try:
         ledger = Ledger.model_validate_json(text)
     except ValidationError as error:
         ledger = _read_leniently(text, error.errors())
     ledger.stop = configmap.data.get(keys.STOP_KEY, "").strip()
     return ledger
+
+
+def _joined(configmap: ConfigMap) -> str:
+    """The ledger as one document, with the records that are stored apart."""
+    text, apart = configmap.data.get(keys.LEDGER_KEY, "{}"), configmap.data.get(keys.ROLLOUTS_KEY)
+    if apart in (None, "", "{}"):
+        return text
+    try:
+        document = from_json(text)
+        # Release 0.1.0 may have used a name again. No name is in both places otherwise.
+        document["upgrades"] = from_json(apart or "") | document.get("upgrades", {})
+    except (ValueError, TypeError, AttributeError):
+        # Reading the text reports its own damage. A lost record pauses its rollout.
+        return text
+    return to_json(document).decode()
 
 
 def _read_leniently(text: str, problems: list[ErrorDetails]) -> Ledger:
@@ -84,9 +99,19 @@ def _read_leniently(text: str, problems: list[ErrorDetails]) -> Ledger:
 def write_ledger(ledger: Ledger, over: tuple[ConfigMap, Ledger] | None = None) -> dict[str, str]:
     """`over` is what it replaces, as stored and as read. What was not understood of that is kept."""
     text = _dump(ledger)
-    if over and (stored := over[0].data.get(keys.LEDGER_KEY)) and stored != (read := _dump(over[1])):
+    if over and (stored := _joined(over[0])) != (read := _dump(over[1])):
         text = to_json(carried_over(from_json(stored), from_json(read), from_json(text))).decode()
-    return {keys.LEDGER_KEY: text, keys.STOP_KEY: ledger.stop}
+    data = {keys.LEDGER_KEY: text, keys.STOP_KEY: ledger.stop}
+    newer = {name for name, record in ledger.upgrades.items() if not record.spec.is_plain}
+    if newer or over is None or over[0].data.get(keys.ROLLOUTS_KEY, "{}") != "{}":
+        document = from_json(text)
+        records = document["upgrades"]
+        # A record that we cannot read is no more readable to release 0.1.0.
+        apart = {
+            name: records.pop(name) for name in [*records] if name in newer or name not in ledger.upgrades
+        }
+        data[keys.LEDGER_KEY], data[keys.ROLLOUTS_KEY] = to_json(document).decode(), to_json(apart).decode()
+    return data
 
 
 def _dump(ledger: Ledger) -> str:

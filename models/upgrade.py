@@ -1,50 +1,31 @@
-"""An upgrade: what was asked for, which commands it has had, and how far it has come."""
+"""A rollout's record: which commands it has had, and how far it has come."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
-from models.values import Duration, Input, Labels, Name, NodeName, Record, Share, Timeout, Version, share_of
+from models.spec import Canary as Canary
+from models.spec import UpgradeSpec as UpgradeSpec
+from models.values import Record
 
-
-class Canary(Input):
-    nodes: int = Field(default=1, ge=1, strict=True)
-    """How many nodes go first."""
-    soak: Duration = Field(default="0s", validate_default=True)
-    """How long they must stay healthy before the rest follow."""
-
-
-class UpgradeSpec(Input):
-    name: Name
-    """Names the upgrade; its workflow ID is `upgrade/<name>`."""
-    version: Version
-    """The driver version to reach."""
-    node_selector: Labels = {}
-    """Labels of the nodes to upgrade. Without it, every GPU node in the policy's scope."""
-    max_unavailable: Share | None = None
-    """A count, or a percentage of the selected nodes. It can only tighten the policy's budget."""
-    canary: Canary | None = None
-    deadline: Timeout | None = None
-    """Counted from the start. Until then, wait for running work rather than evict it."""
-    first: list[NodeName] = []
-    """Nodes to take before all others, in this order: a way to choose the canaries."""
-    urgent: bool = False
-    """Ignore maintenance windows and freezes, if the policy's `upgrade.allowUrgent` permits."""
-
-    @field_validator("max_unavailable")
-    @classmethod
-    def _allows_a_node(cls, share: int | str | None) -> int | str | None:
-        if share is not None and not share_of(share, 1):
-            raise ValueError("must allow at least one node")
-        return share
-
-
-Command = Literal["pause", "resume", "promote", "abort", "retry", "rollback"]
+Command = Literal["pause", "resume", "promote", "abort", "retry", "rollback", "approve", "release"]
 Phase = Literal[
-    "canary", "soaking", "running", "paused", "aborting", "completed", "incomplete", "aborted", "rolled-back"
+    "awaiting-approval",
+    "scheduled",
+    "canary",
+    "soaking",
+    "running",
+    "paused",
+    "aborting",
+    "completed",
+    "incomplete",
+    "aborted",
+    "rolled-back",
+    "released",
 ]
-FINAL_PHASES = ("completed", "incomplete", "aborted", "rolled-back")
+FINAL_PHASES = ("completed", "incomplete", "aborted", "rolled-back", "released")
+GOOD_ENDS = ("completed", "rolled-back", "released")
 
 
 class NodeNote(Record):
@@ -57,6 +38,7 @@ class NodeNote(Record):
 class UpgradeStatus(Record):
     name: str
     version: str
+    """The goal. For a driver alone, that is its version."""
     phase: Phase
     reason: str = ""
     started_at: datetime
@@ -87,6 +69,14 @@ class Target(Record):
 def attempt_at(began: datetime) -> str:
     """Names an attempt. The names sort by time."""
     return f"{began:%Y%m%dT%H%M%S.%f}"
+
+
+class Source(Record):
+    """The NodeRollout object that a rollout follows."""
+
+    uid: str
+    generation: int = 0
+    """The last that was obeyed. A worker whose cache shows an older one must not act on it."""
 
 
 class UpgradeRecord(Record):
@@ -126,6 +116,17 @@ class UpgradeRecord(Record):
     targets: dict[str, Target] = {}
     """By kind and name."""
     result: UpgradeStatus | None = None
+    asking: str | None = None
+    """While it waits for approval, a name for the set of nodes that it asks about."""
+    approved: str | None = None
+    """A short digest of each node that a person has approved."""
+    needs_room: list[str] | None = None
+    """The nodes of a drain that is due and does not fit the budget yet. Other rollouts leave room."""
+    given_up: str | None = None
+    """Why a drain returns its nodes without having held them all."""
+    irreversible: list[str] | None = None
+    """The steps that a rollback leaves as they are."""
+    source: Source | None = None
 
     @property
     def in_canary(self) -> bool:
@@ -136,10 +137,26 @@ class UpgradeRecord(Record):
         """This orders upgrades: `retry` and `rollback` do not make an old one the latest."""
         return self.last_start or self.started_at
 
+    @property
+    def due_at(self) -> datetime:
+        return max(self.asked_at, self.spec.start_at or self.asked_at)
+
     def with_pause(self, reason: str, now: datetime, *, itself: bool) -> "UpgradeRecord":
         since = self.paused_at if self.paused else now
         return self.model_copy(update={"paused": reason, "paused_itself": itself, "paused_at": since})
 
     @property
     def deadline(self) -> datetime | None:
-        return self.started_at + self.spec.deadline if self.spec.deadline else None
+        spec = self.spec
+        if isinstance(spec.deadline, timedelta):
+            return max(self.started_at, spec.start_at or self.started_at) + spec.deadline
+        return spec.start_at if spec.action == "drain" and spec.start_at else spec.deadline
+
+    @property
+    def holds_nodes(self) -> bool:
+        """Whether it is a drain that has ended with nodes that are still to be released."""
+        if not (self.result and self.spec.action == "drain"):
+            return False
+        counts = self.result.counts
+        done = counts.get("done", 0)
+        return sum(counts.values()) > done if self.rolling_back else done + counts.get("active", 0) > 0

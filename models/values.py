@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from pydantic import (
@@ -82,6 +82,43 @@ def _positive(duration: timedelta) -> timedelta:
 Timeout = Annotated[Duration, AfterValidator(_positive)]
 
 
+def _parse_moment(value: object) -> datetime:
+    text = str(value).strip()
+    try:
+        moment = datetime.fromisoformat(text.upper())
+    except ValueError:
+        raise ValueError(f"{text[:40]!r} is not a time; write it like 2027-01-16T22:00:00Z") from None
+    if moment.tzinfo is None:
+        raise ValueError(f"{text[:40]!r} needs an hour and a zone, as in {moment:%Y-%m-%dT%H:%M:%S}Z")
+    if not 2000 <= moment.year < 3000:
+        raise ValueError(f"{text[:40]!r} is not in this millennium")
+    return moment.astimezone(UTC)
+
+
+Moment = Annotated[
+    datetime, BeforeValidator(_parse_moment), WithJsonSchema({"type": "string", "format": "date-time"})
+]
+
+
+def _parse_deadline(value: object) -> timedelta | datetime:
+    is_time = re.match(r" *[0-9]{4}-", str(value))
+    return _parse_moment(value) if is_time else _positive(parse_duration(value))
+
+
+def _format_deadline(deadline: timedelta | datetime) -> str:
+    if isinstance(deadline, timedelta):
+        return format_duration(deadline)
+    return deadline.isoformat().replace("+00:00", "Z")
+
+
+Deadline = Annotated[
+    timedelta | datetime,
+    PlainValidator(_parse_deadline),
+    PlainSerializer(_format_deadline),
+    WithJsonSchema({"type": "string", "pattern": rf"^(({_DURATION_PART.pattern})+|[0-9]{{4}}-.+)$"}),
+]
+
+
 def _share(value: object) -> int | str:
     text = str(value).strip()
     if re.fullmatch(r"[0-9]{1,7}", text):
@@ -135,6 +172,7 @@ def _matching(pattern: str, expected: str) -> Callable[[str], str]:
 
 
 VERSION_PATTERN = r"[0-9][0-9A-Za-z._+~-]{0,62}"
+STEP_VERSION_PATTERN = r"[0-9A-Za-z][0-9A-Za-z._+~:-]{0,62}"
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _HOST = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 
@@ -148,6 +186,13 @@ NodeName = Annotated[Text, AfterValidator(_matching(_HOST, "a node name"))]
 Version = Annotated[
     Text,
     AfterValidator(_matching(VERSION_PATTERN, "a driver version such as 580.65.06")),
+]
+StepName = Annotated[
+    Text,
+    AfterValidator(_matching(r"[a-z][-a-z0-9]{0,29}", "a step's name: lower-case letters, digits and '-'")),
+]
+StepVersion = Annotated[
+    Text, AfterValidator(_matching(STEP_VERSION_PATTERN, "a version: letters, digits and . _ + ~ : -"))
 ]
 LabelKey = Annotated[Text, AfterValidator(_matching(rf"({_HOST}/)?{_WORD}", "a label key"))]
 LabelValue = Annotated[Text, AfterValidator(_matching(rf"({_WORD})?", "a label value"))]

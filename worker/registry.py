@@ -24,10 +24,13 @@ from activities.remediation.incident import IncidentActivities
 from activities.remediation.remedies import RemedyActivities
 from activities.remediation.rule_tests import RepairTestActivities
 from activities.rollout.install import InstallActivities
+from activities.rollout.readings import SurveyActivities
+from activities.rollout.steps import StepActivities
 from activities.rollout.turns import RolloutActivities
 from kube.cluster import Cluster
 from worker.alert_receiver import receive_alerts
 from worker.fault_watcher import FaultWatcher
+from worker.node_rollouts import follow_node_rollouts
 from worker.notifier import notify
 from worker.pod_watcher import PodWatcher
 from worker.repair_starter import RepairStarter
@@ -58,6 +61,8 @@ _ACTIVITIES: list[type[Activities]] = [
     RepairTestActivities,
     RolloutActivities,
     StartProbeActivities,
+    StepActivities,
+    SurveyActivities,
     ValidateActivities,
 ]
 
@@ -79,6 +84,7 @@ WATCHERS: list[Callable[[Cluster, Client], Coroutine[None, None, None]]] = [
     receive_alerts,
     _watch_pods,
     restore,
+    follow_node_rollouts,
 ]
 
 # The sandbox imports `workflows` anew for each run, and refuses the clock and random numbers there. Our other

@@ -32,6 +32,7 @@ from scheduler.claims.recovery import mirrored_claims
 from scheduler.claims.stalls import leftover_tasks, moot_stalls, stall_unshown
 from scheduler.fleet.gates import may_write
 from scheduler.rollout.advance import terminated
+from scheduler.rollout.sharing import kept_in_vain
 from scheduler.rollout.taints import tainted_by
 from worker.surprises import surviving
 
@@ -154,7 +155,8 @@ class Sweeper:
         )
 
         def decide(node: Node) -> NodeChange | None:
-            return tidy(node) or stall_unshown(cluster.ledger.cached, node)
+            ledger = cluster.ledger.cached
+            return tidy(node) or kept_in_vain(ledger, node, now()) or stall_unshown(ledger, node)
 
         for node in nodes:
             if decide(node):

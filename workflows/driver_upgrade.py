@@ -1,4 +1,4 @@
-"""Upgrades a fleet through a sliding window of NodeUpgrade children.
+"""Takes a fleet to a goal through a sliding window of NodeUpgrade children.
 
 The ledger and the nodes hold the rollout's state, so this workflow needs to remember almost nothing.
 """
@@ -11,6 +11,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from activities.errors import Refused
+from activities.rollout.readings import SurveyActivities
 from activities.rollout.turns import RolloutActivities
 from models import keys
 from models.steps import Commands, NodeUpgradeSpec, Ticket, Turn
@@ -60,23 +61,26 @@ class DriverUpgrade:
             )
             self._status, self._started = result.status, result.started
             await asyncio.gather(*map(self._start_node, result.start))
+            if result.survey:
+                await call(
+                    SurveyActivities.survey, result.survey, waits=True, summary="ask nodes what they have"
+                )
             # A command that came meanwhile may have reopened the upgrade.
             if result.status.finished and commands_seen == self._commands_seen:
                 return result.status
 
     async def _start_node(self, ticket: Ticket) -> None:
-        assert ticket.claim.version
         self._started.append(ticket.claim.token)
         with suppress(WorkflowAlreadyStartedError):
             await workflow.start_child_workflow(
                 "NodeUpgrade",
-                NodeUpgradeSpec(node=ticket.node, version=ticket.claim.version, ticket=ticket),
+                NodeUpgradeSpec.of(ticket),
                 id=ticket.claim.owner,
                 task_timeout=HEARTBEAT_TIMEOUT,
                 # A node in mid-reboot must outlive this run, however it ends.
                 parent_close_policy=workflow.ParentClosePolicy.ABANDON,
                 cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
-                static_summary=f"{ticket.node} to driver {ticket.claim.version}",
+                static_summary=f"{ticket.node} to {ticket.claim.goal.words}",
             )
 
     async def _keep_obeying(self) -> None:
@@ -88,6 +92,7 @@ class DriverUpgrade:
         commands = list(self._commands)
         request = Commands(spec=self.spec, commands=commands)
         if begin:
+            request.source = workflow.memo_value("source", None, type_hint=str)
             await call(RolloutActivities.begin_upgrade, request, waits=True, summary="preflight")
         else:
             await call(RolloutActivities.steer_upgrade, request, waits=True, summary=", ".join(commands))
@@ -126,6 +131,16 @@ class DriverUpgrade:
     def rollback(self) -> None:
         """Take every node that this upgrade changed back to the version it had."""
         self._obey("rollback")
+
+    @workflow.signal
+    def approve(self) -> None:
+        """Let it take the nodes that it selects now."""
+        self._obey("approve")
+
+    @workflow.signal
+    def release(self) -> None:
+        """Validate and return the nodes that a drain holds."""
+        self._obey("release")
 
     @workflow.query
     def status(self) -> UpgradeStatus | None:

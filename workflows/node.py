@@ -80,6 +80,24 @@ class NodeWorkflow:
             raise ApplicationError(message, type=outcome, non_retryable=True)
         return self.progress
 
+    async def drain_and_hold(self, reason: str) -> None:
+        await self.cordon()
+        await self.drain(stop_operands=False)
+        self.conclude(Outcome.HELD, reason)
+
+    async def drain_and_reboot(self, reason: str) -> None:
+        await self.prepare()
+        await self.cordon()
+        await self.drain()
+        await self.sync_and_reboot()
+        await self.validate()
+        self.conclude(Outcome.REBOOTED, reason)
+
+    async def validate_and_return(self, reason: str) -> None:
+        await self.cordon()
+        await self.validate(releasing=True)
+        self.conclude(Outcome.RELEASED, reason)
+
     async def prepare(self, version: str | None = None) -> None:
         """A worker that lacks this activity fails it retryably, and so leaves it to one that has it."""
         if workflow.patched("prepare-before-cordon"):

@@ -23,23 +23,16 @@ class NodeMaintenance(NodeWorkflow):
             return self.settled(spec, Outcome.RELEASED, "it is neither held nor quarantined now")
 
         async with self.holding(await self.claim(spec.node, "maintenance")):
-            if spec.action == "reboot":
-                await self.prepare()
-            await self.cordon()
             match spec.action:
                 case "hold":
+                    await self.cordon()
                     self.conclude(Outcome.HELD, spec.reason)
                 case "drain":
-                    await self.drain(stop_operands=False)
-                    self.conclude(Outcome.HELD, spec.reason)
+                    await self.drain_and_hold(spec.reason)
                 case "reboot":
-                    await self.drain()
-                    await self.sync_and_reboot()
-                    await self.validate()
-                    self.conclude(Outcome.REBOOTED, spec.reason)
+                    await self.drain_and_reboot(spec.reason)
                 case "release":
-                    await self.validate(releasing=True)
-                    self.conclude(Outcome.RELEASED, spec.reason)
+                    await self.validate_and_return(spec.reason)
         return self.result()
 
     def settled(self, spec: MaintenanceSpec, outcome: Outcome, reason: str) -> NodeStatus:

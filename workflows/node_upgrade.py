@@ -1,18 +1,19 @@
-"""Upgrades the driver of one node."""
-
-from datetime import timedelta
+"""Takes one node to a rollout's goal."""
 
 from temporalio import workflow
 from temporalio.common import RawValue
 
 from activities.errors import Failed, Faulted, Refused, StepError
 from activities.rollout.install import InstallActivities
+from activities.rollout.readings import READING_TIME
+from activities.rollout.steps import StepActivities
+from models import keys
+from models.goal import DRAIN, DRIVER, REBOOT, RELEASE, Goal
 from models.history import Outcome
-from models.steps import NodeStatus, NodeUpgradeSpec
+from models.steps import Change, Inspection, NodeStatus, NodeUpgradeSpec
+from scheduler.rollout.changes import lacking_driver, undo_refusal, undone, with_reboots
 from workflows.calling import read_input
 from workflows.node import NodeWorkflow
-
-_INSPECTION = timedelta(minutes=2)
 
 
 @workflow.defn
@@ -20,51 +21,95 @@ class NodeUpgrade(NodeWorkflow):
     @workflow.run
     async def run(self, request: RawValue) -> NodeStatus:
         spec = read_input(NodeUpgradeSpec, request)
-        if spec.ticket and (spec.ticket.node, spec.ticket.claim.version) != (spec.node, spec.version):
+        if spec.ticket and (spec.ticket.node, spec.ticket.claim.goal) != (spec.node, spec.goal):
             raise Refused("ticket: it is for another node or version")
-        ticket = spec.ticket or await self.claim(spec.node, "upgrade", spec.version, spec.name)
+        ticket = spec.ticket or await self.claim(spec.node, "upgrade", spec.goal, spec.name)
 
         async with self.holding(ticket):
-            if await self.already_has(spec.version):
-                self.conclude(Outcome.UNCHANGED, f"already at {spec.version}")
+            if spec.goal == DRAIN:
+                await self.drain_and_hold(keys.drain_hold(ticket.claim.upgrade or ""))
+            elif spec.goal == RELEASE:
+                await self.validate_and_return(f"released by upgrade {ticket.claim.upgrade}")
+            elif spec.goal != REBOOT:
+                await self.upgrade(spec.goal)
+            elif reason := (await self.inspect_steps()).reboot_not_needed:
+                self.conclude(Outcome.UNCHANGED, reason)
             else:
-                await self.prepare(spec.version)
-                await self.cordon()
-                await self.drain()
-                try:
-                    await self.change_driver(spec.version)
-                    self.conclude(Outcome.UPGRADED, f"driver {spec.version} is validated")
-                except Failed as failure:
-                    await self.roll_back(spec.version, failure)
+                await self.drain_and_reboot(f"rebooted by upgrade {ticket.claim.upgrade}")
         return self.result()
 
-    async def already_has(self, version: str) -> bool:
-        if self.ticket.previous is None:
-            limit = min(self.ticket.limits.validation, _INSPECTION)
-            found = await self.step("inspect", InstallActivities.inspect_driver, limit, version=version)
-            self.ticket.previous = found.version
-            if found.version == version and not self.ticket.changed:
-                self.validated = found
-        return self.ticket.previous == version and not self.ticket.changed
-
-    async def change_driver(self, version: str) -> None:
-        await self.install_driver(version)
-        if self.ticket.reboots:
-            await self.sync_and_reboot()
-        await self.validate(version)
-
-    async def roll_back(self, version: str, failure: Failed) -> None:
-        previous = self.ticket.previous
-        if not self.ticket.roll_back or previous == version:
-            raise failure
-        if previous is None:
-            raise Failed(f"{failure.message}; it was not rolled back, as its earlier driver is not known")
+    async def upgrade(self, goal: Goal) -> None:
+        changes = await self.what_it_lacks(goal)
+        if not changes:
+            return self.conclude(Outcome.UNCHANGED, f"already at {goal}")
+        await self.prepare_for(changes)
+        await self.cordon()
+        await self.drain()
+        begun: list[Change] = []
         try:
-            await self.change_driver(previous)
+            await self.make(changes, begun)
+            await self.validate_versions(goal)
+            self.conclude(Outcome.UPGRADED, f"{goal.words} is validated")
+        except Failed as failure:
+            await self.undo(goal, begun, failure)
+
+    async def make(self, changes: list[Change], begun: list[Change]) -> None:
+        for change, reboot in with_reboots(changes):
+            begun.append(change)
+            if change.name == DRIVER:
+                await self.install_driver(change.version)
+            else:
+                await self.apply_step(changes[changes.index(change) :])
+            if reboot:
+                await self.sync_and_reboot()
+
+    async def undo(self, goal: Goal, begun: list[Change], failure: Failed) -> None:
+        if refusal := undo_refusal(begun, failure.message):
+            raise Failed(refusal)
+        known = self.ticket.steps_before | {DRIVER: self.ticket.previous or ""}
+        earlier = Goal.of({name: known[name] for name in goal.versions if known.get(name)})
+        try:
+            await self.make(undone(begun), [])
+            await self.validate_versions(earlier)
         except Faulted:
             raise
         except StepError as second:
-            raise Failed(
-                f"{failure.message}; going back to {previous} failed too: {second.message}"
-            ) from None
+            raise Failed(f"{failure.message}; going back to {earlier} failed too: {second.message}") from None
         self.conclude(Outcome.ROLLED_BACK, failure.message)
+
+    async def what_it_lacks(self, goal: Goal) -> list[Change]:
+        steps = await self.inspect_steps() if goal.steps else Inspection()
+        self.ticket.steps_before = steps.versions
+        if goal.driver and self.ticket.previous is None:
+            limit = min(self.ticket.limits.validation, READING_TIME)
+            found = await self.step("inspect", InstallActivities.inspect_driver, limit, version=goal.driver)
+            self.ticket.previous = found.version
+            if not (steps.changes or lacking_driver(self.ticket)):
+                self.validated = found
+        return steps.changes + lacking_driver(self.ticket)
+
+    async def inspect_steps(self) -> Inspection:
+        return await self.step("inspect", StepActivities.inspect_steps, READING_TIME)
+
+    async def prepare_for(self, changes: list[Change]) -> None:
+        if steps := [change for change in changes if change.name != DRIVER]:
+            await self.step(
+                "prepare", StepActivities.prepare_steps, self.ticket.limits.install, changes=steps
+            )
+        await self.prepare(changes[-1].version if changes[-1].name == DRIVER else None)
+
+    async def apply_step(self, changes: list[Change]) -> None:
+        """Applies the first, which may need to know what follows."""
+        self.validated, change = None, changes[0]
+        self.boot_id = await self.step(
+            change.name, StepActivities.apply_step, change.timeout, changes=changes
+        )
+
+    async def validate_versions(self, goal: Goal) -> None:
+        validated = await self.check_health(goal.driver)
+        if goal.steps:
+            await self.step(
+                "validate", StepActivities.check_steps, self.ticket.limits.validation, expected=goal.steps
+            )
+        await self.run_test_job()
+        self.validated = validated

@@ -1,18 +1,36 @@
 """Follows a command that runs under the host's systemd, through as many pods as it takes."""
 
 import asyncio
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import count
 
 from activities.base import now
-from activities.claimed import Waiting
+from activities.claimed import ClaimedNode, Waiting
 from activities.errors import Failed
-from activities.host.task import HostTask, Interrupted, NotStarted, report_delay
+from activities.host.task import HostTask, Interrupted, NotStarted, report_delay, script
 from kube import paths
 from kube.api import KubeError
+from models.cluster.node import Node
+from scheduler.common.text import digest
 
 _LONGEST_PAUSE = 30
+
+
+def detached(
+    claimed: ClaimedNode,
+    task: str,
+    node: Node,
+    command: Sequence[str],
+    version: str,
+    env: Mapping[str, str] | None = None,
+) -> HostTask:
+    """The command gets the version as its last argument, and `env`, which also tells its runs apart."""
+    identity = (claimed.claim.token, version, *sorted(env.items() if env else ()))
+    setting = ["env", *(f"{name}={value}" for name, value in env.items())] if env else []
+    line = [*script("detach"), task, f"{task}-{digest(*identity)}", *setting, *command]
+    return HostTask(claimed, task, node.boot_id, line, identity, args=[version], env=env or {})
 
 
 async def run_to_its_end(task: HostTask, deadline: datetime) -> str:

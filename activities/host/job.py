@@ -10,6 +10,7 @@ from kube.api import Json
 from kube.cache import TaskJob
 from models import keys
 from models.cluster.node import Node
+from models.cluster.pod import Pod
 from scheduler.common.text import digest
 
 
@@ -31,6 +32,16 @@ class NodeJob:
         if job and job.has("Failed") and (failure := job.condition("Failed")):
             raise Failed(f"the {self._task} Job failed: {failure.message or failure.reason}")
         return bool(job and job.has("Complete"))
+
+    async def pods(self) -> list[Pod]:
+        """Those on the node, from the API server."""
+        pods = await self._claimed.cluster.nodes.fetch_pods(self._claimed.name)
+        return [pod for pod in pods if pod.controller and pod.controller.name == self.name]
+
+    async def remove(self) -> None:
+        await self._claimed.cluster.api.delete(
+            f"{paths.OUR_JOBS}/{self.name}", {"propagationPolicy": "Background"}
+        )
 
     async def start_on_node(self, node: Node, spec: Json, env: dict[str, str]) -> None:
         """It still passes through the scheduler, which allocates DRA claims."""

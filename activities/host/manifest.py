@@ -23,8 +23,8 @@ def pod_spec(
     container = {
         "name": "task",
         "image": host.image,
-        "command": [_literal(part) for part in command],
-        "args": [_literal(part) for part in args],
+        "command": [literal(part) for part in command],
+        "args": [literal(part) for part in args],
         "env": [{"name": name, "value": value} for name, value in env.items()],
         "resources": {"requests": requests, "limits": host.resources.limits},
         "securityContext": {"privileged": True},
@@ -45,6 +45,6 @@ def pod_spec(
     }
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """The kubelet expands $(NAME) in commands, and turns $$ into $."""
     return text.replace("$", "$$")

@@ -48,7 +48,7 @@ class DrainActivities(Activities):
         node = await claimed.current()
         claimed.check_may_disrupt(node)
         # No job is lost for work that the node's GPU operator would then spoil.
-        snapshot, policy, version = self.cluster.snapshot, self.cluster.policy, claimed.claim.version
+        snapshot, policy, version = self.cluster.snapshot, self.cluster.policy, claimed.claim.goal.driver
         if version and (refusal := node_refusal(snapshot, policy, node, version)):
             raise Withdrawn(refusal)
         if step.stop_operands and (

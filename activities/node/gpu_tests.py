@@ -15,7 +15,6 @@ from kube.api import Json
 from kube.lookups import events_about
 from models import keys
 from models.cluster.node import Node
-from models.cluster.pod import Pod
 from models.policy.remediation import RepairTest
 from scheduler.claims.task_pods import kubelets_reason, start_delay, start_error
 
@@ -33,7 +32,7 @@ async def run_test(claimed: ClaimedNode, test: RepairTest, recipe: str | None, d
         await _until_complete(claimed, job, deadline)
     except Failed as failure:
         causes = []
-        for pod in (await _pods_of(claimed, job))[-1:]:
+        for pod in (await job.pods())[-1:]:
             await keep_output(claimed, "test", pod)
             causes.append(kubelets_reason(pod) or start_error(pod) or start_delay(pod))
         raise Failed("; ".join(filter(None, [failure.message, *causes]))) from None
@@ -68,15 +67,10 @@ async def _until_complete(claimed: ClaimedNode, job: NodeJob, deadline: datetime
         await (report_delay(claimed, f"the test pod cannot start: {delay}") if delay else claimed.show(""))
 
 
-async def _pods_of(claimed: ClaimedNode, job: NodeJob) -> list[Pod]:
-    pods = await claimed.cluster.nodes.fetch_pods(claimed.name)
-    return [pod for pod in pods if pod.controller and pod.controller.name == job.name]
-
-
 async def _reported(claimed: ClaimedNode, job: NodeJob) -> set[str]:
     return {
         event.get("reason", "")
-        for pod in await _pods_of(claimed, job)
+        for pod in await job.pods()
         if pod.phase == "Succeeded"
         for event in await events_about(claimed.cluster.api, "Pod", pod.name, keys.NAMESPACE)
     }

@@ -22,6 +22,7 @@ from models.steps import NodeStatus, Release
 from scheduler.claims.handover import end_claim
 from scheduler.claims.release import decide_release, may_return
 from scheduler.fleet.gates import may_write
+from scheduler.rollout.sharing import kept_if_wanted
 
 TASK_EXIT = timedelta(minutes=2)
 
@@ -81,7 +82,9 @@ async def release_claim(cluster: Cluster, request: Release) -> NodeStatus:
 
 
 def release_change(cluster: Cluster, node: Node, request: Release, lingering: str | None) -> NodeChange:
-    return decide_release(cluster.snapshot, cluster.policy, node, request, lingering, now())
+    snapshot, policy = cluster.snapshot, cluster.policy
+    release = decide_release(snapshot, policy, node, request, lingering, now())
+    return kept_if_wanted(snapshot, policy, cluster.ledger.cached, node, request, release, now())
 
 
 def _entry(node: Node, request: Release) -> HistoryEntry | None:
@@ -105,7 +108,7 @@ async def _remove_tasks(cluster: Cluster, request: Release, *, wait: bool) -> st
     alive = [
         pod
         for pod in pods
-        if not pod.finished and pod.labels.get(keys.TASK) not in ("prepare", "probe", "evidence")
+        if not pod.finished and pod.labels.get(keys.TASK) not in ("prepare", "probe", "read", "evidence")
     ]
     for pod in alive if wait else ():
         with cluster.cache.subscribe(pod.node_name) as changes:

@@ -21,7 +21,7 @@ async def try_writes(cluster: Cluster, ledger: Ledger, record: UpgradeRecord) ->
     for node in nodes:
         if error := await patch_refusal(cluster, node):
             refusals.append(f"the API server would refuse to cordon {node.name}: {error}")
-        elif refusal := await task_refusal(cluster, node):
+        elif record.spec.action != "drain" and (refusal := await task_refusal(cluster, node)):
             refusals.append(refusal)
         else:
             return

@@ -11,7 +11,7 @@ from models import keys
 from models.cluster.node import Taint
 from models.ledger import MOST_NOTES
 from models.node_change import NodeChange
-from scheduler.rollout.assessment import Rollout
+from scheduler.rollout.state import Rollout
 from scheduler.rollout.taints import taint_changes
 
 _AT_ONCE = 20

@@ -12,18 +12,23 @@ from activities.node.claim import ticket_for
 from activities.rollout.dry_run import try_writes
 from activities.rollout.taints import update_taints
 from activities.rollout.throttle import Throttle
-from activities.stalls import is_refusal
+from activities.stalls import is_refusal, stalling
 from kube.api import KubeError
 from kube.cluster import Cluster
+from models.cluster.node import Node
 from models.ledger import Ledger
-from models.steps import Commands, Turn, TurnResult
+from models.node_change import NodeChange
+from models.steps import Commands, Survey, Turn, TurnResult
 from models.upgrade import UpgradeSpec
 from scheduler.fleet.gates import may_write
 from scheduler.rollout.admission import begin_refusal, is_reopening
 from scheduler.rollout.advance import advanced
-from scheduler.rollout.assessment import Rollout, assess
+from scheduler.rollout.assessment import assess
 from scheduler.rollout.commands import apply_commands, begin, entered, is_outdated
+from scheduler.rollout.node_rollouts import repeat_refusal
 from scheduler.rollout.rate_limit import limit_start_rate
+from scheduler.rollout.sharing import declined
+from scheduler.rollout.state import Rollout
 
 # A change of phase is reported at once; mere details no more often than this.
 DETAILS_EVERY = timedelta(seconds=3)
@@ -43,10 +48,14 @@ class RolloutActivities(Activities):
         def decide(ledger: Ledger) -> Ledger:
             if is_outdated(ledger, spec.name, given_at):
                 return ledger
-            if refusal := begin_refusal(cluster.snapshot, cluster.policy, ledger, spec, request.commands):
+            snapshot, policy, commands = cluster.snapshot, cluster.policy, request.commands
+            refusal = repeat_refusal(ledger, spec.name, request.source)
+            if refusal := refusal or begin_refusal(snapshot, policy, ledger, spec, commands, given_at):
                 raise Refused(refusal)
-            reopening = is_reopening(ledger, spec, request.commands)
-            return self._commanded(begin(ledger, spec, given_at, reopening=reopening), request)
+            reopening = is_reopening(ledger, spec, commands)
+            return self._commanded(
+                begin(ledger, spec, given_at, reopening=reopening, source=request.source), request
+            )
 
         try:
             # The cheap refusals come first, and observe mode must not even try a write.
@@ -81,12 +90,18 @@ class RolloutActivities(Activities):
                 if rollout.retarget:
                     await self._retarget(rollout)
                     continue
+                await self._decline(rollout)
                 result = self._result(turn, ledger, rollout)
                 if result.status.finished:
                     return result
                 self._throttle.note(turn.spec.name, ledger, rollout.wake_at)
                 has_details = result.status != turn.status
-                if result.start or not turn.status or result.status.phase != turn.status.phase:
+                if (
+                    result.start
+                    or result.survey
+                    or not turn.status
+                    or result.status.phase != turn.status.phase
+                ):
                     return result
                 if has_details and now() >= details_at:
                     return result
@@ -122,6 +137,16 @@ class RolloutActivities(Activities):
             if refusal := await set_version(self.cluster, target, version):
                 await self._pause(rollout.record.spec, refusal)
 
+    async def _decline(self, rollout: Rollout) -> None:
+        cluster, name = self.cluster, rollout.record.spec.name
+
+        def decide(node: Node) -> NodeChange | None:
+            return None if node.name in cluster.ledger.cached.claims else declined(node, name)
+
+        for node in rollout.declined if may_write(cluster.policy) else ():
+            async with stalling(cluster, node):
+                await cluster.nodes.change(cluster.snapshot.nodes.get(node), decide)
+
     async def _pause(self, spec: UpgradeSpec, reason: str) -> None:
         def decide(ledger: Ledger) -> Ledger:
             record = entered(ledger, spec, now()).upgrades[spec.name]
@@ -146,10 +171,12 @@ class RolloutActivities(Activities):
         }
         tokens, started = {claim.token for claim in ledger.claims.values()}, set(turn.started)
         unstarted = [name for name, claim in fresh.items() if claim.token not in started]
+        unread = rollout.unread[:STARTS_PER_TURN]
         return TurnResult(
             status=rollout.record.result or rollout.brief_status(),
             start=[ticket_for(self.cluster, name, fresh[name]) for name in unstarted[:STARTS_PER_TURN]],
             started=[token for token in turn.started if token in tokens],
+            survey=Survey(upgrade=turn.spec.name, nodes=unread) if unread else None,
         )
 
     def _commanded(self, ledger: Ledger, request: Commands) -> Ledger:

@@ -47,6 +47,10 @@ serviceAccount:
   annotations: {}
   labels: {}
 
+crds:
+  # Install and upgrade the definition of NodeRollout. An uninstall keeps it, and its objects.
+  install: true
+
 rbac:
   create: true
   # Grant the rights of enforce mode whatever `policy` says, for those who change modes with `policy apply`.

@@ -6,7 +6,8 @@ from cli.options import Format
 from cli.run.command import Failure, command, open_cluster
 from cli.run.demo import demo_lab, summarize
 from cli.run.demo_upgrade import NEW_DRIVER
-from cli.run.upgrade import follow, launch
+from cli.run.following import follow
+from cli.run.upgrade import launch
 from cli.views.text import say
 from kube.cluster import Cluster
 from lab import demo, names

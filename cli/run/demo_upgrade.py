@@ -3,7 +3,8 @@
 from cli.options import Format
 from cli.run.command import Failure, command, open_cluster
 from cli.run.demo import demo_lab, summarize
-from cli.run.upgrade import follow, launch
+from cli.run.following import follow
+from cli.run.upgrade import launch
 from cli.views.text import say
 from lab import demo, names
 from lab.faults import Fault

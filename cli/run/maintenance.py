@@ -2,18 +2,20 @@
 
 import asyncio
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from cli.client import Client, Handle
 from cli.failure import AlreadyRunning
 from cli.run.command import Failure, command, open_cluster
 from cli.run.node_workflow import follow_node, until_underway, waiting_for
 from cli.run.workflows import open_temporal
-from cli.views.text import say
+from cli.views.text import note, say
 from models import keys
 from models.cluster.node import Node
 from models.document import InputError, validate
 from models.steps import MaintenanceSpec, NodeStatus
 from scheduler.claims.admission import gpu_node
+from scheduler.fleet.windows import window_refusal
 
 
 @command
@@ -22,6 +24,8 @@ async def maintain(name: str, action: str, reason: str, wait: bool) -> None:
     workflow_id = keys.maintenance_id(name)
     async with open_cluster(f"node {action}") as cluster:
         node = gpu_node(cluster.snapshot, cluster.policy, name)
+        if action in ("drain", "reboot") and (closed := window_refusal(cluster.policy, datetime.now(UTC))):
+            note(f"warning: {closed[0]}; a person's `node {action}` goes ahead all the same")
         async with open_temporal(cluster) as temporal:
             client = Client(temporal)
             if action == "release":

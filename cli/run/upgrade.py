@@ -1,40 +1,44 @@
 """Starts upgrades, gives them commands and shows them."""
 
-import asyncio
 from datetime import UTC, datetime
 from pathlib import Path
-
-import typer
 
 from cli.client import Client
 from cli.failure import AlreadyRunning
 from cli.options import Format
-from cli.run.command import Failure, command, open_cluster, read_file
+from cli.run.command import command, open_cluster, read_file
+from cli.run.following import attach, exit_unless_well, view_of
 from cli.run.workflows import open_temporal, until_taken_up
 from cli.views.text import note, print_json, print_table, say
-from cli.views.upgrade import UpgradeView, progress_display
 from kube.cluster import Cluster
 from models import keys
 from models.document import InputError
 from models.ledger import Ledger
-from models.upgrade import Command, UpgradeRecord, UpgradeSpec, UpgradeStatus
-from scheduler.common.text import some
+from models.upgrade import Command, UpgradeRecord, UpgradeSpec
+from scheduler.claims.membership import members
+from scheduler.common.text import counted, some
 from scheduler.reports.rollout import upgrade_to_report
-from scheduler.rollout.admission import as_reopened, reopening_refusal, start_refusal
-from scheduler.rollout.assessment import assess
+from scheduler.rollout.admission import (
+    REOPENING,
+    as_reopened,
+    command_refusal,
+    edit_refusal,
+    reopening_refusal,
+    start_refusal,
+)
 from scheduler.rollout.progress import superseded
 from scheduler.rollout.retention import forget_refusal
-
-_FRAME_SECONDS = 0.25
+from scheduler.rollout.schedule import plan_id, unapproved
 
 
 @command
-async def start(file: Path, wait: bool, output: Format) -> None:
+async def start(file: Path, wait: bool, output: Format, strict: bool = False) -> None:
     spec = read_file(UpgradeSpec, file)
+    _check_strict(strict, wait, "--wait")
     async with open_cluster("upgrade start") as cluster:
         await launch(cluster, spec, wait=wait, quiet=output == Format.JSON)
         if wait:
-            _exit_unless_well(await _attach(cluster, spec.name, output))
+            exit_unless_well(await attach(cluster, spec.name, output), strict)
         elif output == Format.JSON:
             print_json({"name": spec.name, "workflowId": keys.upgrade_id(spec.name)})
         else:
@@ -43,7 +47,7 @@ async def start(file: Path, wait: bool, output: Format) -> None:
 
 async def launch(cluster: Cluster, spec: UpgradeSpec, *, wait: bool, quiet: bool = False) -> None:
     snapshot, policy, ledger = cluster.snapshot, cluster.policy, cluster.ledger.cached
-    if refusal := start_refusal(snapshot, policy, ledger, spec):
+    if refusal := start_refusal(snapshot, policy, ledger, spec, datetime.now(UTC)):
         # One a line, since each ends in a command to copy.
         *others, last = refusal.split("\n")
         for line in others:
@@ -54,12 +58,15 @@ async def launch(cluster: Cluster, spec: UpgradeSpec, *, wait: bool, quiet: bool
         client = Client(temporal)
         try:
             await client.start_upgrade(spec)
-            started = f"Started upgrade {spec.name}, to driver {spec.version}."
-            if earlier and earlier.result:
+            started = f"Started upgrade {spec.name}, to {spec.goal.words}."
+            if earlier and earlier.result and spec.action == "upgrade":
                 started += f" It goes on from its last run, which ended {earlier.result.phase}."
         except AlreadyRunning:
             if earlier and earlier.spec != spec:
-                raise InputError(f"name: upgrade {spec.name} is already running, with another spec") from None
+                hint = "" if edit_refusal(earlier, spec) else "; `gpurefit rollout edit -f FILE` changes it"
+                raise InputError(
+                    f"name: upgrade {spec.name} is already running, with another spec{hint}"
+                ) from None
             started, earlier = f"Upgrade {spec.name} is already running.", None
 
         def entered() -> bool:
@@ -71,7 +78,29 @@ async def launch(cluster: Cluster, spec: UpgradeSpec, *, wait: bool, quiet: bool
 
 
 @command
-async def give_command(name: str | None, order: Command, wait: bool) -> None:
+async def edit(file: Path) -> None:
+    spec = read_file(UpgradeSpec, file)
+
+    def decide(ledger: Ledger) -> Ledger:
+        record = upgrade_to_report(ledger, spec.name)
+        if record.result:
+            raise InputError(f"upgrade {spec.name} has ended ({record.result.phase})")
+        if record.source:
+            raise InputError(f"upgrade {spec.name} follows the NodeRollout of that name; edit that instead")
+        if refusal := edit_refusal(record, spec):
+            raise InputError(refusal)
+        return ledger.with_upgrade(record.model_copy(update={"spec": spec}))
+
+    async with open_cluster("upgrade edit") as cluster:
+        await cluster.ledger.change(decide)
+    say(f"Upgrade {spec.name} goes on under the new limits.")
+
+
+@command
+async def give_command(
+    name: str | None, order: Command, wait: bool, strict: bool = False, plan: str | None = None
+) -> None:
+    _check_strict(strict, wait, "--wait")
     hint = f"To {order} without letting any node go on, run `gpurefit stop` first, and `gpurefit go` after."
     async with (
         open_cluster(f"upgrade {order}") as cluster,
@@ -79,14 +108,18 @@ async def give_command(name: str | None, order: Command, wait: bool) -> None:
     ):
         before = find_upgrade(cluster, name)
         name, client = before.spec.name, Client(temporal)
-        if order in ("retry", "rollback"):
-            _check_reopening(cluster, before, rollback=order == "rollback")
-            await (client.retry_upgrade if order == "retry" else client.roll_back_upgrade)(before.spec)
+        if refusal := command_refusal(cluster.policy, before.spec, order):
+            raise InputError(refusal)
+        if order in REOPENING:
+            _check_reopening(cluster, before, rollback=order != "retry")
+            ways = {"retry": client.retry_upgrade, "rollback": client.roll_back_upgrade}
+            await ways.get(order, client.release_drain)(before.spec)
         elif before.result:
-            raise InputError(
-                f"upgrade {name} has ended ({before.result.phase}); only retry and rollback apply"
-            )
+            back = "release" if before.spec.action == "drain" else "rollback"
+            raise InputError(f"upgrade {name} has ended ({before.result.phase}); only retry and {back} apply")
         else:
+            if order == "approve":
+                _check_approval(cluster, name, plan)
             await client.upgrade(name).command(order)
 
         def obeyed() -> bool:
@@ -96,9 +129,26 @@ async def give_command(name: str | None, order: Command, wait: bool) -> None:
         await until_taken_up(cluster, client.upgrade(name).workflow, obeyed, wait=wait)
         say(f"Sent {order} to upgrade {name}.")
         if wait:
-            ending = await _attach(cluster, name, Format.TEXT, until_idle=order == "pause")
+            ending = await attach(cluster, name, Format.TEXT, until_idle=order == "pause")
             if order not in ("pause", "abort"):
-                _exit_unless_well(ending)
+                exit_unless_well(ending, strict)
+
+
+def _check_approval(cluster: Cluster, name: str, plan: str | None) -> None:
+    record = cluster.ledger.cached.upgrades[name]
+    nodes = members(cluster.snapshot, cluster.policy, cluster.ledger.cached, record)
+    if not unapproved(cluster.policy, record, nodes):
+        raise InputError(f"upgrade {name} does not wait for approval")
+    if plan not in (None, plan_id(record, nodes)):
+        raise InputError(
+            f"--plan: its nodes are not those of plan {plan}; read `gpurefit rollout plan` again"
+        )
+    say(f"Approving {counted(len(nodes), 'node')}: {some(nodes)}.")
+
+
+def _check_strict(strict: bool, following: bool, flag: str) -> None:
+    if strict and not following:
+        raise InputError(f"--strict: needs {flag}")
 
 
 def _check_reopening(cluster: Cluster, record: UpgradeRecord, *, rollback: bool) -> None:
@@ -107,7 +157,7 @@ def _check_reopening(cluster: Cluster, record: UpgradeRecord, *, rollback: bool)
         raise InputError(refusal)
     if later := superseded(snapshot, policy, ledger, as_reopened(record, rollback=rollback)):
         first = min(later)
-        note(f"warning: it leaves {some(later)} alone, for having a later driver ({first}: {later[first]})")
+        note(f"warning: it leaves {some(later)} alone, for having a later version ({first}: {later[first]})")
 
 
 @command
@@ -125,22 +175,23 @@ async def forget(name: str) -> None:
 
 
 @command
-async def status(name: str | None, watch: bool, output: Format) -> None:
+async def status(name: str | None, watch: bool, output: Format, strict: bool = False) -> None:
+    _check_strict(strict, watch, "--watch")
     async with open_cluster("upgrade status") as cluster:
         record = upgrade_to_report(cluster.ledger.cached, name)
         if watch:
-            _exit_unless_well(await _attach(cluster, record.spec.name, output))
+            exit_unless_well(await attach(cluster, record.spec.name, output), strict)
         elif output == Format.JSON:
-            print_json(_view(cluster, record).status)
+            print_json(view_of(cluster, record).status)
         else:
-            _view(cluster, record).print()
+            view_of(cluster, record).print()
 
 
 @command
 async def list_all(output: Format) -> None:
     async with open_cluster("upgrade list") as cluster:
         records = sorted(cluster.ledger.cached.upgrades.values(), key=lambda record: record.started_at)
-        statuses = [_view(cluster, record).status for record in records]
+        statuses = [view_of(cluster, record).status for record in records]
     if output == Format.JSON:
         print_json({"upgrades": statuses})
         return
@@ -165,44 +216,3 @@ def find_upgrade(cluster: Cluster, name: str | None) -> UpgradeRecord:
     if name is None and record.result and len(ledger.upgrades) > 1:
         raise InputError(f"name: say which upgrade; there are: {some(ledger.upgrades, 25)}")
     return record
-
-
-async def follow(cluster: Cluster, name: str, output: Format, *, until_idle: bool = False) -> UpgradeStatus:
-    """Shows the upgrade until it ends, or until it has paused itself and needs a person."""
-    with progress_display(output) as show:
-        while True:
-            if record := cluster.ledger.cached.upgrades.get(name):
-                view = _view(cluster, record)
-                needs_person = record.paused and (record.paused_itself or until_idle)
-                at_work = view.rollout.nodes["active"].keys() - cluster.ledger.cached.stalls.keys()
-                if record.result or (needs_person and not at_work):
-                    show(view, True)
-                    return view.status
-                show(view, False)
-            await asyncio.sleep(_FRAME_SECONDS + len(cluster.snapshot.nodes) / 2500)
-
-
-async def _attach(cluster: Cluster, name: str, output: Format, *, until_idle: bool = False) -> UpgradeStatus:
-    try:
-        return await follow(cluster, name, output, until_idle=until_idle)
-    except asyncio.CancelledError:
-        note(f"Detached; the upgrade goes on. To follow it again: gpurefit upgrade status {name} --watch")
-        raise typer.Exit from None
-
-
-def _view(cluster: Cluster, record: UpgradeRecord) -> UpgradeView:
-    now = datetime.now(UTC)
-    rollout = assess(cluster.snapshot, cluster.policy, cluster.ledger.cached, record, now)
-    return UpgradeView(
-        record.result or rollout.status(),
-        rollout,
-        cluster.snapshot,
-        cluster.policy,
-        now,
-        cluster.ledger.cached,
-    )
-
-
-def _exit_unless_well(ending: UpgradeStatus) -> None:
-    if ending.phase not in ("completed", "rolled-back"):
-        raise Failure(f"upgrade {ending.name} is {ending.phase}: {ending.reason}")

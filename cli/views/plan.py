@@ -17,6 +17,7 @@ from cli.views.tables import (
 )
 from cli.views.text import say
 from cli.views.timeline import Span, timeline
+from models.goal import DRAIN, Goal
 from models.plan import BackendNote, Plan, Wave
 from models.upgrade import NodeNote
 from models.values import roughly
@@ -28,7 +29,7 @@ _BLOCKED = Look("bad", "!", "blocked")
 _SKIPPED = Look("absent", "-", "skipped")
 _ACTIVE = Look("busy", ">", "in progress")
 _FAILED = Look("bad", "X", "failed")
-_DONE = Look("good", "=", "already at the version")
+_DONE = Look("good", "=", "needs nothing")
 
 
 def print_plan(plan: Plan) -> None:
@@ -68,7 +69,7 @@ def plan_page(plan: Plan) -> Page:
 
 def _title(plan: Plan) -> str:
     what = f"the rest of upgrade {plan.name}" if plan.phase else f"upgrade {plan.name}"
-    return f"Plan for {what}, {'back from' if plan.rolling_back else 'to'} driver {plan.version}"
+    return f"Plan for {what}, {Goal(plan.version).heading(back=plan.rolling_back)}"
 
 
 def _outside_waves(plan: Plan) -> dict[Look, list[NodeNote]]:
@@ -91,7 +92,15 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
     others["already done"] = len(plan.done)
     nodes = [f"{count} {kind}" for kind, count in others.items() if count]
     facts = [("Phase", str(plan.phase))] if plan.phase else []
-    facts += [("Nodes", ", ".join([f"{taken} to {'roll back' if plan.rolling_back else 'upgrade'}", *nodes]))]
+    verbs = ("upgrade", "roll back") if plan.present else (plan.version, "release")
+    facts += [("Nodes", ", ".join([f"{taken} to {verbs[plan.rolling_back]}", *nodes]))]
+    for name, versions in plan.present.items():
+        spread = [f"{count} at {version}" for version, count in versions.items()]
+        facts.append((f"{name.capitalize()} now", ", ".join(spread[:5] + ["..."] * (len(spread) > 5))))
+    if plan.id:
+        facts.append(("Approval", f"once started, gpurefit rollout approve {plan.name} --plan {plan.id}"))
+    if plan.start_at and plan.version != DRAIN:
+        facts.append(("Starts", f"{clock(plan.start_at)} UTC"))
     facts += [("Back end", _describe(each)) for each in plan.backends if each.name != "host"]
     if plan.waves:
         widest = counted(max(len(wave.nodes) for wave in plan.waves), "node")
@@ -112,7 +121,9 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
     if plan.deadline:
         margin = plan.deadline - plan.finish
         verdict = f"{roughly(abs(margin))} {'to spare' if margin >= timedelta() else 'too late'}"
-        facts.append(("Deadline", f"{clock(plan.deadline)} UTC, {verdict}"))
+        facts.append(
+            ("Empty by" if plan.version == DRAIN else "Deadline", f"{clock(plan.deadline)} UTC, {verdict}")
+        )
     return facts
 
 

@@ -10,6 +10,7 @@ from cli.views.page import Page, Tile, rack_map
 from cli.views.tables import Table, clipped, clock, jobs_table, owners_table, print_facts, print_list
 from cli.views.text import say
 from cli.views.timeline import Span, timeline
+from models.goal import Goal
 from models.report import NodeReport, Report
 from models.values import roughly
 from scheduler.common.text import some
@@ -29,6 +30,9 @@ _LOOKS = {
         Look("absent", "?", "unknown"),
         Look("calm", "·", "waiting"),
         Look("good", "✓", "upgraded"),
+        Look("good", "✓", "rebooted"),
+        Look("good", "✓", "held"),
+        Look("good", "<", "released"),
         Look("good", "<", "reverted"),
         Look("good", "=", "unchanged"),
     )
@@ -68,8 +72,7 @@ def report_page(report: Report) -> Page:
 
 
 def _title(report: Report) -> str:
-    direction = "back from" if report.rolling_back else "to"
-    return f"Upgrade {report.name}, {direction} driver {report.version}: {report.phase}"
+    return f"Upgrade {report.name}, {Goal(report.version).heading(back=report.rolling_back)}: {report.phase}"
 
 
 def _facts(report: Report) -> list[tuple[str, str]]:
@@ -120,7 +123,11 @@ def _nodes_table(title: str, nodes: Sequence[NodeReport]) -> Table:
         [
             node.node,
             node.outcome
-            + (f" ({len(node.tries)} tries)" if len(node.tries) > 1 + (node.outcome == "reverted") else ""),
+            + (
+                f" ({len(node.tries)} tries)"
+                if len(node.tries) > 1 + (node.outcome in ("reverted", "released"))
+                else ""
+            ),
             node.version_before or "-",
             node.version_after or "-",
             clock(node.started_at, seconds=True) if node.started_at else "-",

@@ -21,8 +21,8 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeStatus
 from models.values import roughly
-from scheduler.rollout.assessment import KINDS, Rollout
 from scheduler.rollout.estimate import expected_finish
+from scheduler.rollout.state import KINDS, Rollout
 
 # Each state has a glyph of its own, so the grid also reads without colour.
 _LOOKS = {

@@ -11,6 +11,14 @@ upgrade:
   startInterval: 0s
 driver:
   installTimeout: 60s
+steps:
+  kernel: {}
+  firmware:
+    read: [lab-firmware, version]
+    apply: [lab-firmware, flash]
+    undo: [lab-firmware, flash, --allow-downgrade]
+    versionAnnotation: lab/firmware-version
+    timeout: 60s
 host:
   startTimeout: 30s
 reboot:

@@ -1,12 +1,12 @@
 """Promise 1: no claim is granted beyond the budget, and nothing is disrupted without a claim."""
 
-import json
 from collections.abc import Iterator
 
 from lab.api import Object
 from lab.referee.evidence import Change, Evidence
 from lab.referee.policy import nodes_allowed
 from lab.referee.rollouts import members
+from lab.referee.timeline import ledger_content
 
 
 def claims_within_budget(evidence: Evidence) -> Iterator[str]:
@@ -58,7 +58,7 @@ class _Books:
         if change.gone:
             return set()
         try:
-            self._ledger = dict(json.loads(change.facts.get("ledger.json") or "{}"))
+            self._ledger = ledger_content(change.facts)
             claims = {node: dict(claim) for node, claim in (self._ledger.get("claims") or {}).items()}
         except (ValueError, TypeError, AttributeError):
             return set()

@@ -38,6 +38,7 @@ def node_facts(node: Object) -> Object:
         "reason": annotations.get(names.REASON),
         "since": annotations.get(names.SINCE),
         "driver": annotations.get(names.LOADED_VERSION),
+        "steps": {key: value for key, value in annotations.items() if key.endswith("-version")},
         "labels": labels,
     }
 

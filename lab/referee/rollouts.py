@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from lab import names
 from lab.api import Object
 from lab.referee.evidence import Evidence
+from lab.referee.goals import goal_text, is_at, selects
 from lab.referee.policy import duration_seconds, nodes_allowed
 from lab.referee.removals import removals
-from lab.referee.timeline import Change, Claim, LedgerState, matches
+from lab.referee.timeline import Change, Claim, LedgerState
 
 
 def rollouts_kept_in_check(evidence: Evidence) -> Iterator[str]:
@@ -19,7 +20,7 @@ def rollouts_kept_in_check(evidence: Evidence) -> Iterator[str]:
         for name, record in ledger.section("upgrades").items():
             # Once it is forgotten, a name can be given to an upgrade with another goal.
             spec = record.get("spec") or {}
-            key = (name, json.dumps([spec.get("version"), spec.get("nodeSelector") or {}], sort_keys=True))
+            key = (name, json.dumps([goal_text(spec), spec.get("nodeSelector") or {}], sort_keys=True))
             if key not in rollouts:
                 rollouts[key] = _Rollout(evidence, name)
             yield from rollouts[key].follow(ledger, record)
@@ -35,7 +36,7 @@ def members(evidence: Evidence, name: str, spec: Object, change: Change) -> int:
         c.node for c in claims if c.entry.get("upgrade") == name and c.granted.revision <= change.revision
     }
     return sum(
-        node in claimed or any(matches(spec.get("nodeSelector") or {}, view) for view in views)
+        node in claimed or any(selects(spec, view) for view in views)
         for node, views in evidence.timeline.views(change, evidence.moment)
     )
 
@@ -106,7 +107,7 @@ class _Rollout:
     def _command_against(self, claim: Claim) -> str | None:
         if self._record.get("aborted"):
             return "abort"
-        forward = claim.entry.get("version") == self._spec.get("version")
+        forward = claim.entry.get("version") == goal_text(self._spec)
         return "rollback" if forward and self._record.get("rollingBack") else None
 
     def _note_outcome(self, claim: Claim, change: Change) -> None:
@@ -114,7 +115,7 @@ class _Rollout:
         if not node or node.uid != claim.entry.get("uid") or claim.handed_over:
             return
         quarantined = node.facts["state"] == "quarantined"
-        if not quarantined and node.facts["driver"] == claim.entry.get("version"):
+        if not quarantined and is_at(node.facts, str(claim.entry.get("version"))):
             self._upgraded[claim.node] = claim
             self._failed.pop(claim.node, None)
             return
@@ -133,7 +134,7 @@ class _Rollout:
     def _canaries(self, change: Change) -> list[Claim]:
         """The finished claims whose nodes have the new version now."""
         nodes = ((claim, self._timeline.node_before(name, change)) for name, claim in self._upgraded.items())
-        return [claim for claim, node in nodes if node and node.facts["driver"] == self._spec.get("version")]
+        return [claim for claim, node in nodes if node and is_at(node.facts, goal_text(self._spec))]
 
     def _canaries_passed(self, change: Change) -> bool:
         canary = self._spec.get("canary") or {}
@@ -196,7 +197,7 @@ def _stopped_when_told(evidence: Evidence, withdrawal: _Withdrawal) -> Iterator[
         return
     after = f"after upgrade {claim.entry['upgrade']} had accepted `{withdrawal.command}`"
     if any(at < until for at in installs):
-        yield f"{claim.node} was sent driver {claim.entry.get('version')} {after}"
+        yield f"{claim.node} was sent {claim.entry.get('version')} {after}"
     for removal in removals(evidence):
         # A job that another drain suspends loses its pods on this node too.
         others = [each for each in removal.claims if each.node != claim.node]

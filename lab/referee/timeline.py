@@ -81,7 +81,7 @@ class Timeline:
 
     def _follow_ledger(self, change: Change) -> None:
         try:
-            content = dict(json.loads(change.facts.get("ledger.json") or "{}"))
+            content = ledger_content(change.facts)
             entries = {node: dict(entry) for node, entry in (content.get("claims") or {}).items()}
         except (ValueError, TypeError, AttributeError):
             return
@@ -94,6 +94,13 @@ class Timeline:
             if claims.get(node) is not claim:
                 claim.ended, claim.handed_over = change, node in claims
         self.ledgers.append(LedgerState(change, content, claims))
+
+
+def ledger_content(data: Object) -> Object:
+    content = dict(json.loads(data.get("ledger.json") or "{}"))
+    if apart := json.loads(data.get("rollouts.json") or "{}"):
+        content["upgrades"] = apart | (content.get("upgrades") or {})
+    return content
 
 
 def matches(selector: dict[str, str], facts: Object) -> bool:

@@ -14,6 +14,7 @@ from lab.directory import Timings
 from lab.faults import Fault, faults_on
 from lab.objects import annotations, labels
 from lab.simulator.site import Site
+from lab.simulator.steps import Steps
 
 
 def annotated_number(item: Object, key: str, default: float) -> float:
@@ -54,6 +55,8 @@ class Host:
         self._unsynced: str | None = None
         self._had_effect: set[Fault] = set()
         self._sound_driver = self._on_disk
+        self.steps = Steps(node)
+        self.first_boot = True
         self._journal = journal
         self._timings = timings
 
@@ -93,6 +96,7 @@ class Host:
 
     def sync(self) -> None:
         self._on_disk, self._unsynced = self._unsynced or self._on_disk, None
+        self.steps.sync()
         self.synced_at = time.time()
         self.note("sync")
 
@@ -117,7 +121,8 @@ class Host:
 
     def boot(self) -> None:
         self.clear_spent_faults()
-        self.gpu_fell_off = False
+        self.steps.boot()
+        self.gpu_fell_off = self.first_boot = False
         self.boot_id, self.booted_at, self.down_since = str(uuid.uuid4()), time.time(), None
         if self.operator:
             self.unload_driver()

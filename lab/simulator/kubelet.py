@@ -97,6 +97,9 @@ class Kubelet:
         for section, count in counts.items():
             if host.node["status"].get(section, {}).get(self._resource) != count:
                 status.setdefault(section, {})[self._resource] = count
+        host.steps.follow(host.node)
+        if not starting and host.node["status"]["nodeInfo"]["kernelVersion"] != host.steps.kernel_release:
+            status["nodeInfo"] = {"kernelVersion": host.steps.kernel_release}
         cleared = set(host.cleared)
         metadata = {
             "labels": _differences(self._labels(), labels(host.node)),
@@ -105,7 +108,9 @@ class Kubelet:
         if starting:
             await self.renew_lease()
         if status or any(metadata.values()):
+            metadata["annotations"] |= {names.REBOOT_REQUIRED: None} if rebooted else {}
             await self._patch_node({"metadata": metadata, "status": status})
+            host.steps.follow(host.node)
         self._pressed = pressed and not starting
         host.cleared -= cleared
         self._runtime.stall_cured &= stalls.STALL in annotations(host.node)
@@ -155,7 +160,7 @@ class Kubelet:
         if self._runtime.stall_cured:
             wanted[stalls.STALL] = None
         wanted[names.LOADED_VERSION] = (self._host.loaded or "") if self._host.fitted_gpus else None
-        return wanted
+        return wanted | self._host.steps.annotations()
 
     async def _patch_node(self, patch: Object) -> None:
         host = self._host

@@ -160,7 +160,7 @@ def registration(host: Host) -> Object:
             "architecture": "amd64",
             "operatingSystem": "linux",
             "osImage": "Ubuntu 24.04 LTS (simulated)",
-            "kernelVersion": "6.8.0-generic",
+            "kernelVersion": host.steps.kernel_release,
             "kubeletVersion": "v1.34.3",
             "containerRuntimeVersion": "simulated://1",
         },

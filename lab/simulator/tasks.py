@@ -122,7 +122,12 @@ async def _run_installer(task: Task) -> Exit:
     host, version = task.host, task.container["args"][-1]
     workloads = [full_name(pod) for pod in task.neighbours if uses_gpus(pod)]
     operands = [full_name(pod) for pod in task.neighbours if operand(pod)]
-    task.note("install", version=version, workloads=workloads, operands=operands)
+    step = task.environment.get("GPUREFIT_STEP")
+    task.note(
+        "install", version=version, workloads=workloads, operands=operands, **({"step": step} if step else {})
+    )
+    if step:
+        return await _run_step(task, step, version)
     if workloads or operands:
         failure = f"module nvidia is in use by {', '.join(workloads + operands)}"
     elif host.has(Fault.DEAD_MIRROR) and version not in {*host.downloaded, host.loaded}:
@@ -140,6 +145,29 @@ async def _run_installer(task: Task) -> Exit:
         failure = f"the kernel module of {version} failed to build"
     task.note("install-failed", version=version, reason=failure)
     return Exit(1, f"+ installing {version}\n{failure}")
+
+
+async def _run_step(task: Task, step: str, version: str) -> Exit:
+    """The faults spare the kernel, so that a later step has something to undo, and spare the way back."""
+    host = task.host
+    await _take(lambda: host.seconds("install"))
+    forward = step != "kernel" and version != host.steps.version(step)
+    if forward and host.suffers(Fault.FAILED_STEP):
+        task.note("install-failed", step=step, version=version)
+        return Exit(1, f"the device refused {step} {version}")
+    if not (forward and host.suffers(Fault.INEFFECTIVE_STEP)):
+        host.steps.write(step, version)
+    task.note("installed", step=step, version=version)
+    return Exit(0)
+
+
+async def _read(task: Task) -> Exit:
+    host = task.host
+    if step := task.environment.get("GPUREFIT_STEP"):
+        return Exit(0, f"{host.steps.version(step)}\n")
+    before = annotated_number(host.node, "lab/uptime-seconds", 0) if host.first_boot else 0
+    required = "yes" if annotations(host.node).get(names.REBOOT_REQUIRED) == "true" else "no"
+    return Exit(0, f"uptime={time.time() - host.booted_at + before:.2f}\nrequired={required}\n")
 
 
 async def _reboot(task: Task) -> None:
@@ -210,6 +238,7 @@ HANDLERS: dict[str, Callable[[Task], Awaitable[Exit | None]]] = {
     "install": _install,
     "reboot": _reboot,
     "probe": _probe,
+    "read": _read,
     "test": _test,
     "evidence": _evidence,
     "reset": _reset,

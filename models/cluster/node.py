@@ -7,6 +7,7 @@ from models import keys
 from models.cluster.base import Slim, WithConditions, at
 from models.history import HistoryEntry, read_history
 from models.incident import Incident, read_incident
+from models.readings import Reading, read_readings
 
 
 class Taint(Slim):
@@ -25,6 +26,7 @@ class Node(WithConditions):
     allocatable: dict[str, str] = at("status.allocatable", {})
     boot_id: str = at("status.nodeInfo.bootID", "")
     os_image: str = at("status.nodeInfo.osImage", "")
+    kernel: str = at("status.nodeInfo.kernelVersion", "")
 
     @cached_property
     def ready(self) -> bool:
@@ -58,6 +60,10 @@ class Node(WithConditions):
     @cached_property
     def incident(self) -> Incident | None:
         return read_incident(self.annotations.get(keys.INCIDENT))
+
+    @cached_property
+    def readings(self) -> Mapping[str, Reading]:
+        return read_readings(self.annotations.get(keys.READINGS))
 
     def has_labels(self, selector: Mapping[str, str]) -> bool:
         return selector.items() <= self.labels.items()

@@ -129,10 +129,13 @@ OLD_MODULES: dict[str, Moved] = {
     "scheduler.recovery": _to("scheduler.claims.recovery"),
     "scheduler.report": _to("scheduler.reports.rollout"),
     "scheduler.roles": _to("scheduler.drain.roles"),
-    "scheduler.rollout": _to("scheduler.rollout.assessment", members={"Rollout": _NO_SCHEDULE}),
+    "scheduler.rollout": _to(
+        "scheduler.rollout.assessment", "scheduler.rollout.state", members={"Rollout": _NO_SCHEDULE}
+    ),
     "scheduler.room": _to("scheduler.placement.capacity", Room="NodeCapacity", room_on="capacity_of"),
     "scheduler.standing": _to(
         "scheduler.rollout.progress",
+        "scheduler.rollout.targets",
         "scheduler.claims.membership",
         _NODE_STATE,
         Standing="NodeProgress",

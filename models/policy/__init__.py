@@ -9,6 +9,7 @@ from models.policy.notify import NotifyPolicy
 from models.policy.pod_init import PodInitPolicy
 from models.policy.remediation import RemediationPolicy
 from models.policy.scheduling import SchedulingPolicy
+from models.policy.steps import Steps
 from models.policy.upgrade import UpgradePolicy
 from models.values import Input, Labels, Timeout, parse_duration
 
@@ -32,6 +33,8 @@ class Policy(Input):
     drain: DrainPolicy = DrainPolicy()
     upgrade: UpgradePolicy = UpgradePolicy()
     driver: DriverPolicy = DriverPolicy()
+    steps: Steps = {}
+    """By name, what a rollout may change beside the driver. `kernel: {}` allows the built-in one."""
     host: HostPolicy = HostPolicy()
     reboot: RebootPolicy = RebootPolicy()
     validation: ValidationPolicy = ValidationPolicy()

@@ -22,3 +22,7 @@ class UpgradePolicy(Input):
     """Whether a spec may set `urgent`."""
     steer: bool = True
     """Taint waiting nodes PreferNoSchedule, so that new and evicted pods prefer upgraded ones."""
+    close_ahead: Duration = parse_duration("4h")
+    """How long before a drain's `startAt` its nodes are tainted NoSchedule, so that their work runs out."""
+    require_approval: bool = False
+    """Whether every rollout waits for `gpurefit rollout approve`, as if its spec set `approval`."""

@@ -16,6 +16,7 @@ from scheduler.claims.budget_labels import with_lost_labels
 from scheduler.claims.membership import nodes_of
 from scheduler.common.text import counted, some
 from scheduler.fleet.gpus import fleet
+from scheduler.fleet.node_state import is_kept, is_parked
 from scheduler.fleet.topology import level_label
 
 
@@ -57,6 +58,9 @@ class Budget:
         self._claimed = set(ledger.claims)
         down = {name for name, node in nodes.items() if node.unschedulable or not node.ready}
         self.unavailable = down | self._claimed
+        self._parked = {name for name in down if is_parked(nodes[name])}
+        # A kept node holds the place of the claim that is to come.
+        self._kept = {name for name in self._parked if is_kept(nodes[name])}
         if policy.budget.pools or policy.budget.levels:
             nodes |= {name: with_lost_labels(nodes[name]) for name in down}
         self._verdicts: dict[tuple[_Cap, int], str | None] = {}
@@ -98,11 +102,11 @@ class Budget:
             wanted = len(in_service if cap is self._overall[0] else in_service & cap.nodes)
             if verdict := self._verdict(cap, wanted):
                 return verdict
-        if unclaimed and len(self._claimed) + len(unclaimed) > self._places(purpose):
+        if unclaimed and self._in_work(unclaimed) > self._places(purpose):
             return self._crowded(purpose, len(unclaimed))
         for level in self._levels:
             if level.max_domains is not None:
-                in_work, asked = level.domains(self._claimed), level.domains(unclaimed)
+                in_work, asked = level.domains(self._claimed | self._kept), level.domains(unclaimed)
                 if asked - in_work and len(asked | in_work) > level.max_domains:
                     state = f"work is under way in {some(in_work)}" if in_work else f"these span {len(asked)}"
                     return (
@@ -119,19 +123,20 @@ class Budget:
     def slots(self, purpose: Purpose) -> int:
         """How many more nodes in service may be claimed, before pools and levels have their say."""
         left = [cap.limit - len(self.unavailable & cap.nodes) for cap in self._overall]
-        return max(min(*left, self._places(purpose) - len(self._claimed)), 0)
+        return max(min(*left, self._places(purpose) - self._in_work()), 0)
 
     def exhausted(self, purpose: Purpose) -> str | None:
         """Why not one more node in service may be claimed, if so."""
         for cap in self._overall:
             if verdict := self._verdict(cap, 1):
                 return verdict
-        return self._crowded(purpose, 1) if len(self._claimed) >= self._places(purpose) else None
+        return self._crowded(purpose, 1) if self._in_work() >= self._places(purpose) else None
 
     def after_returning(self, nodes: Collection[str]) -> Self:
         """A copy in which these nodes are back in service."""
         other = copy.copy(self)
         other._claimed = self._claimed.difference(nodes)
+        other._kept = self._kept.difference(nodes)
         other.unavailable = self.unavailable.difference(nodes)
         other._verdicts = {}
         return other
@@ -158,6 +163,9 @@ class Budget:
             bounds += [*each, math.ceil(sum(each) / level.max_domains) if level.max_domains else 0]
         return max(bounds)
 
+    def _in_work(self, unclaimed: Set[str] = frozenset()) -> int:
+        return len(self._claimed) + len((self._kept - self._claimed) | unclaimed)
+
     def _caps_over(self, nodes: Collection[str]) -> list[_Cap]:
         domains = [level.caps[each] for level in self._levels for each in sorted(level.domains(nodes))]
         return self._overall + self._pools + domains
@@ -177,10 +185,12 @@ class Budget:
         allows = f"{cap.name} allows {counted(cap.limit, 'unavailable node')}"
         if wanted > cap.limit:
             return f"{allows}, and this needs {wanted}"
-        down = out - self._claimed
+        down = out - self._claimed - self._kept
         needs = f"; this needs {wanted} at once" if wanted > 1 else ""
         if len(down) + wanted > cap.limit:
-            cause = f"nodes that are cordoned or NotReady, not by our work: {some(down)}"
+            ours = not self._parked.isdisjoint(down)
+            kinds = "held, quarantined or down" if ours else "cordoned or NotReady, not by our work"
+            cause = f"nodes that are {kinds}: {some(down)}"
             used = "is used up" if len(down) >= cap.limit else "is partly taken"
             return f"{allows}, and {used} by {cause}{needs}"
         also = f", {len(down)} cordoned or NotReady ({some(down)})" if down else ""
@@ -191,4 +201,4 @@ class Budget:
         allows = f"budget.maxParallel allows work on {counted(self._max_parallel, 'node')}{kept}"
         if wanted > self._places(purpose):
             return f"{allows}, and this needs {wanted}"
-        return f"{allows}: {len(self._claimed)} being worked on"
+        return f"{allows}: {self._in_work()} being worked on"

@@ -58,6 +58,7 @@ def decide_cordon(
             keys.CORDONED: "true" if our_cordon else None,
             keys.CHANGED: "true" if parked and node.changed else None,
             keys.REASON: None,
+            keys.KEPT_FOR: None,
         },
         taints={**taints, keys.OUTDATED_TAINT: None},
     )
@@ -67,6 +68,7 @@ def _baseline(snapshot: Snapshot, policy: Policy, ticket: Ticket, node: Node) ->
     # A parked node is still under our cordon, and must get back what it had before that.
     earlier = read_baseline(node.annotations.get(keys.BASELINE)) if is_parked(node) else None
     baseline = earlier or baseline_of(snapshot, policy, node, ticket.previous)
+    baseline.steps = ticket.steps_before | baseline.steps
     if ticket.claim.purpose == "repair":
         baseline.gpus = gpus_to_restore(snapshot, policy, node, baseline.gpus)
     return baseline
@@ -76,7 +78,8 @@ def _first_step(
     snapshot: Snapshot, policy: Policy, claim: Claim, node: Node, now: datetime
 ) -> tuple[State, Mapping[str, Taint | None]]:
     """An upgrade's drain follows at once if nothing forbids it, and so can share this write."""
-    if not claim.version or node_refusal(snapshot, policy, node, claim.version):
+    driver = claim.goal.driver
+    if not driver or node_refusal(snapshot, policy, node, driver):
         return State.CORDONED, {}
     # A pod may be bound up to this moment. Only the host's barrier would take nothing away from it.
     on_host = backend_of(snapshot, policy, node).name == "host"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from models import keys
 from models.cluster.node import Node
+from models.goal import DRAIN, DRIVER, RELEASE, Goal
 from models.history import read_baseline
 from models.incident import Finding
 from models.ledger import Claim, Ledger
@@ -21,6 +22,7 @@ from scheduler.fleet.gates import (
     repairs_enforced,
     version_refusal,
 )
+from scheduler.fleet.node_state import is_kept
 from scheduler.fleet.taints import emptied_by_taint
 from scheduler.fleet.windows import window_refusal
 from scheduler.remediation.health import due_faults, is_expected
@@ -78,6 +80,8 @@ def _calendar_refusal(policy: Policy, ledger: Ledger, claim: Claim, node: Node, 
     record = _upgrade_of(ledger, claim)
     if not (record and claim.attempt) or node.changed or is_urgent(policy, record.spec):
         return None
+    if claim.goal == RELEASE or is_kept(node):
+        return None
     # A gang stays whole, and one of its nodes may be cordoned already.
     begins = claim.evict_after or (now if node.token != claim.token and not claim.group else None)
     closed = begins and window_refusal(policy, begins, timedelta(seconds=1))
@@ -89,8 +93,8 @@ def claim_withdrawn(policy: Policy, ledger: Ledger, claim: Claim, node: Node) ->
     record = _upgrade_of(ledger, claim)
     if record and record.aborted:
         return f"upgrade {claim.upgrade} was aborted"
-    if record and record.rolling_back and claim.version == record.spec.version:
-        return f"upgrade {claim.upgrade} is being rolled back"
+    if record and record.rolling_back and claim.version == record.spec.goal:
+        return f"upgrade {claim.upgrade} is being {'released' if claim.goal == DRAIN else 'rolled back'}"
     if node.changed or claim.version is None:
         # For any lesser reason, a node is better finished than quarantined.
         return None
@@ -98,8 +102,8 @@ def claim_withdrawn(policy: Policy, ledger: Ledger, claim: Claim, node: Node) ->
         return refusal
     if record is None or claim.attempt is None:
         return None
-    if not record.rolling_back and claim.version != record.spec.version:
-        return f"upgrade {claim.upgrade} now goes to {record.spec.version}"
+    if not record.rolling_back and claim.version != record.spec.goal:
+        return f"upgrade {claim.upgrade} now goes to {record.spec.goal}"
     if record.paused and node.token != claim.token and not claim.group:
         # Its download may have taken long, and it is not in progress before its cordon. A gang stays whole.
         return f"upgrade {claim.upgrade} is paused"
@@ -117,16 +121,19 @@ def _early_cordon_withdrawn(ledger: Ledger, record: UpgradeRecord, evict_after: 
 
 
 def install_refusal(policy: Policy, ledger: Ledger, claim: Claim, node: Node, version: str) -> str | None:
-    """Only going back is exempt from `driver.allowedVersions`: after a failure, or under `rollback`."""
+    """Only going back is exempt from `allowedVersions`: after a failure, or under `rollback`."""
     record, baseline = _upgrade_of(ledger, claim), read_baseline(node.annotations.get(keys.BASELINE))
-    after_failure = node.changed and baseline is not None and version == baseline.version
+    wanted = Goal(version).versions.items()
+    earlier = baseline.steps | {DRIVER: baseline.version} if baseline else {}
+    after_failure = node.changed and bool(wanted) and wanted <= earlier.items()
     if after_failure and (tainted := emptied_by_taint(node)):
         # The taint keeps the operands away under any driver, and its owner may be at work on the machine.
         return f"the node is {tainted}"
     rolling_back = (
         record is not None
         and record.rolling_back
-        and any((entry.upgrade, entry.previous) == (claim.upgrade, version) for entry in node.history)
+        and wanted
+        <= {each for entry in node.history if entry.upgrade == claim.upgrade for each in entry.before.items()}
     )
     return None if after_failure or rolling_back else version_refusal(policy, version)
 

@@ -7,7 +7,9 @@ and a node that it breaks loses others.
 from itertools import compress
 from typing import NamedTuple
 
+from models.cluster.base import Requirement
 from models.cluster.node import Node
+from models.goal import Goal
 from models.history import HistoryEntry, Outcome
 from models.ledger import Ledger
 from models.policy import Policy
@@ -15,17 +17,37 @@ from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord, UpgradeSpec, attempt_at
 from scheduler.common.memo import remembered
 from scheduler.fleet.gpus import in_fleet
-from scheduler.fleet.node_state import driver_version
+from scheduler.fleet.versions import has_reached
 
-_Selector = frozenset[tuple[str, str]]
+
+class Selection(NamedTuple):
+    """All of a spec's selectors."""
+
+    labels: frozenset[tuple[str, str]]
+    expressions: frozenset[Requirement]
+    names: frozenset[str] | None
+
+    @classmethod
+    def of(cls, spec: UpgradeSpec) -> "Selection":
+        expressions = (
+            Requirement(key=each.key, operator=each.operator, values=tuple(sorted(each.values)))
+            for each in spec.match_expressions
+        )
+        names = frozenset(spec.nodes) if spec.nodes else None
+        return cls(frozenset(spec.node_selector.items()), frozenset(expressions), names)
+
+    def matches(self, node: Node) -> bool:
+        named = self.names is None or node.name in self.names
+        labelled = named and node.labels.items() >= self.labels
+        return labelled and all(each.matches(node.labels) for each in self.expressions)
 
 
 class Membership(NamedTuple):
     """All of an upgrade's record that says whether a node is its own."""
 
     name: str
-    version: str
-    selector: _Selector
+    goal: Goal
+    selector: Selection
     attempt: str
     adopted: frozenset[str]
     first_attempt: str
@@ -36,8 +58,7 @@ class Membership(NamedTuple):
         # A new start reads the selector afresh, but a rollback undoes every start.
         since = (record.rolling_back and record.first_start) or record.asked_at
         spec, adopted = record.spec, frozenset(record.adopted)
-        selector = frozenset(spec.node_selector.items())
-        return cls(spec.name, spec.version, selector, record.attempt, adopted, attempt_at(since))
+        return cls(spec.name, spec.goal, Selection.of(spec), record.attempt, adopted, attempt_at(since))
 
     def is_current(self, entry: HistoryEntry) -> bool:
         """Whether the entry is of the present attempt."""
@@ -46,26 +67,26 @@ class Membership(NamedTuple):
     def made(self, entry: HistoryEntry) -> bool:
         if entry.attempt is None:
             # Someone started the node's workflow by hand, under this name.
-            return (entry.upgrade, entry.target) == (self.name, self.version)
+            return (entry.upgrade, entry.target) == (self.name, self.goal)
         return self.is_current(entry) or (entry.upgrade == self.name and entry.attempt >= self.first_attempt)
 
     def has_claimed(self, node: Node) -> bool:
         return any(map(self.made, node.history))
 
     def selects(self, node: Node) -> bool:
-        return node.labels.items() >= self.selector
+        return self.selector.matches(node)
 
 
 def selected(snapshot: Snapshot, policy: Policy, spec: UpgradeSpec) -> dict[str, Node]:
     """The nodes that match a spec's selector now."""
-    nodes, selector = snapshot.nodes, frozenset(spec.node_selector.items())
+    nodes, selector = snapshot.nodes, Selection.of(spec)
     return dict(compress(nodes.items(), _is_selected.each(snapshot, policy, nodes, selector)))
 
 
 def members(snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord) -> dict[str, Node]:
     """The selected nodes, and every other that the upgrade holds or has held."""
     nodes = snapshot.nodes
-    found = dict(compress(nodes.items(), _is_member.each(snapshot, policy, nodes, Membership.of(record))))
+    found = dict(compress(nodes.items(), is_member.each(snapshot, policy, nodes, Membership.of(record))))
     for name, claim in ledger.claims.items():
         if claim.upgrade == record.spec.name and name in nodes:
             found[name] = nodes[name]
@@ -86,19 +107,19 @@ def nodes_of(snapshot: Snapshot, policy: Policy, ledger: Ledger, spec: UpgradeSp
 
 
 @remembered
-def _is_selected(snapshot: Snapshot, policy: Policy, name: str, selector: _Selector) -> bool:
+def _is_selected(snapshot: Snapshot, policy: Policy, name: str, selector: Selection) -> bool:
     node = snapshot.get(Node, name)
-    return bool(node and node.labels.items() >= selector and in_fleet(snapshot, policy, name))
+    return bool(node and selector.matches(node) and in_fleet(snapshot, policy, name))
 
 
 @remembered
-def _is_member(snapshot: Snapshot, policy: Policy, name: str, upgrade: Membership) -> bool:
+def is_member(snapshot: Snapshot, policy: Policy, name: str, upgrade: Membership) -> bool:
     node = snapshot.get(Node, name)
     if node is None:
         return False
     if (upgrade.selects(node) and in_fleet(snapshot, policy, name)) or upgrade.has_claimed(node):
         return True
     # What an earlier start has finished still counts, its canaries above all.
-    finished = (upgrade.name, upgrade.version, Outcome.UPGRADED)
+    finished = (upgrade.name, upgrade.goal, Outcome.UPGRADED)
     was_ours = any((entry.upgrade, entry.target, entry.outcome) == finished for entry in node.history)
-    return was_ours and not node.changed and driver_version(node, policy) == upgrade.version
+    return was_ours and not node.changed and has_reached(policy, node, upgrade.goal)

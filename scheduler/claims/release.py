@@ -52,7 +52,7 @@ def decide_release(
         shown = "; ".join([*causes[-1:], f"held: {hold}"])
     elif quarantine:
         if outcome == Outcome.SKIPPED and node.state == State.INSTALLING:
-            pending = f"driver {request.ticket.claim.version} may load at its next boot"
+            pending = f"{request.ticket.claim.goal.words} may load at its next boot"
             reason += f"; {pending}, so use `upgrade retry` or `rollback` rather than `node release`"
         outcome = Outcome.QUARANTINED
         reason = f"pod {lingering} would not stop" if lingering else reason or "rebooted after its validation"
@@ -116,6 +116,7 @@ def _history(
         attempt=claim.attempt,
         target=claim.version,
         previous=baseline.version,
+        steps_before=baseline.steps,
         version=validated and validated.version,
         boot_id=validated and validated.boot_id,
         gpus=baseline.gpus,

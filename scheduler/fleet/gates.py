@@ -3,9 +3,11 @@
 from fnmatch import fnmatchcase
 
 from models.cluster.node import Node
+from models.goal import DRIVER, Goal
 from models.ledger import Claim, Ledger
 from models.policy import OBSERVING, Policy, pod_init, remediation
 from models.upgrade import UpgradeSpec
+from scheduler.common.text import some
 
 OUT_OF_SCOPE = "the node is outside the policy's scope"
 
@@ -75,7 +77,12 @@ def is_urgent(policy: Policy, spec: UpgradeSpec) -> bool:
 
 
 def version_refusal(policy: Policy, version: str) -> str | None:
-    allowed = policy.driver.allowed_versions
-    if allowed is None or any(fnmatchcase(version, pattern) for pattern in allowed):
-        return None
-    return f"version: {version} is not in the policy's driver.allowedVersions ({', '.join(allowed)})"
+    """Why the policy does not allow a goal."""
+    for name, wanted in Goal(version).versions.items():
+        if name != DRIVER and name not in policy.steps:
+            return f"steps: the policy defines no step {name}; it has {some(policy.steps, 10) or 'none'}"
+        allowed = (policy.driver if name == DRIVER else policy.steps[name]).allowed_versions
+        if allowed is not None and not any(fnmatchcase(wanted, pattern) for pattern in allowed):
+            what, key = ("version:", name) if name == DRIVER else (f"steps: {name}", f"steps.{name}")
+            return f"{what} {wanted} is not in the policy's {key}.allowedVersions ({', '.join(allowed)})"
+    return None

@@ -26,6 +26,11 @@ def is_parked(node: Node) -> bool:
     return node.unschedulable and node.state is not None and node.token is None
 
 
+def is_kept(node: Node) -> bool:
+    """Validated and still empty, for a rollout that is about to claim it."""
+    return node.state == State.KEPT and is_parked(node)
+
+
 def is_quarantined(node: Node) -> bool:
     # A person who uncordons a quarantined node has overruled our label.
     return node.state == State.QUARANTINED and node.unschedulable
@@ -40,7 +45,7 @@ def automation_refusal(node: Node, *, take_quarantined: bool = False) -> str | N
             return f"quarantined: {node.reason}"
     elif node.unschedulable and node.state and node.incident:
         return f"waiting for a repair: {node.incident.summary}"
-    elif node.unschedulable:
+    elif node.unschedulable and not is_kept(node):
         return "cordoned by someone else"
     if not node.ready:
         return "NotReady"

@@ -11,21 +11,31 @@ from models.policy import OBSERVING, Policy
 from models.snapshot import Snapshot
 from models.upgrade import NodeNote, UpgradeRecord, UpgradeSpec
 from scheduler.claims.membership import running_record
-from scheduler.common.text import counted, stamp
+from scheduler.common.text import counted, some, stamp
 from scheduler.drain.blocker import in_force
 from scheduler.drain.slurm import is_slurm_worker
 from scheduler.fleet.gates import breaker_open, may_write, stopped
 from scheduler.fleet.inventory import inventory_problems
 from scheduler.fleet.topology import racks, topology_problems
-from scheduler.operators.preflight import describe, objections
+from scheduler.operators.preflight import describe
 from scheduler.placement.candidates import Candidate, candidate_of
 from scheduler.reports.impact import jobs_hit, work_problems
-from scheduler.rollout.admission import name_refusal, rival_refusal
-from scheduler.rollout.assessment import KINDS, Rollout, assess
+from scheduler.reports.versions import downgrades, present_versions
+from scheduler.rollout.admission import (
+    backend_objections,
+    late_refusal,
+    name_refusal,
+    rival_refusal,
+    room_refusal,
+)
+from scheduler.rollout.assessment import assess
+from scheduler.rollout.commands import irreversible_steps
 from scheduler.rollout.estimate import estimate
 from scheduler.rollout.forecast import PlannedWave
 from scheduler.rollout.queue import CandidateQueue
 from scheduler.rollout.retention import size_refusal
+from scheduler.rollout.schedule import plan_id, unapproved
+from scheduler.rollout.state import KINDS, Rollout
 
 _MOST_WARNINGS_OF_A_KIND = 20
 
@@ -60,6 +70,7 @@ def plan_upgrade(
     jobs = jobs_hit(snapshot, policy, to_evict + _claimed(snapshot, policy, ledger, record), now, waves)
     known, by_kind = snapshot.nodes, rollout.nodes
     nodes = [known[name] for kind in KINDS for name in by_kind[kind] if name in known]
+    names = [node.name for node in nodes]
     stalled = {name: by_kind["blocked"][name] for name in by_kind["blocked"].keys() & ledger.stalls.keys()}
 
     warnings = list(
@@ -68,10 +79,13 @@ def plan_upgrade(
     if running:
         warnings += _what_holds_it(rollout)
     else:
-        refusals = _refusals_to_start(snapshot, policy, ledger, spec, [node.name for node in nodes])
-        warnings += [f"it cannot start yet: {refusal}" for refusal in refusals]
+        refusals = [*_refusals_to_start(snapshot, policy, ledger, spec, names), late_refusal(spec, now)]
+        warnings += [f"it cannot start yet: {refusal}" for refusal in refusals if refusal]
     if record.deadline and played.finish and finish > record.deadline:
         warnings.append(f"it would finish at {stamp(finish)}, after its deadline of {stamp(record.deadline)}")
+    ahead = [] if record.rolling_back else [known[name] for name in sorted(pending)]
+    warnings += _few(list(downgrades(snapshot, policy, spec, ahead)))
+    warnings += _notes_on_the_goal(policy, rollout)
     warnings += topology_problems(snapshot, policy, nodes)
     warnings += _few(inventory_problems(snapshot, policy, {node.name for node in nodes}))
     warnings += _few(_delays(queue))
@@ -79,7 +93,7 @@ def plan_upgrade(
     warnings += _few(work_problems(snapshot, policy, pending))
     return Plan(
         name=spec.name,
-        version=spec.version,
+        version=spec.goal,
         made_at=now,
         finish=finish,
         duration=finish - now,
@@ -97,7 +111,10 @@ def plan_upgrade(
         jobs=jobs,
         gpu_hours_at_risk=round(sum(job.gpu_hours for job in jobs), 2),
         racks=racks(snapshot, policy, nodes),
-        backends=describe(snapshot, policy, nodes, spec.version),
+        backends=describe(snapshot, policy, nodes, spec.version) if spec.version else [],
+        present=present_versions(snapshot, policy, spec, nodes),
+        start_at=spec.start_at,
+        id=plan_id(record, names) if unapproved(policy, record, names) else None,
         warnings=warnings,
     )
 
@@ -112,9 +129,18 @@ def _refusals_to_start(
         running or name_refusal(ledger, spec),
         rival_refusal(snapshot, policy, ledger, spec),
         size_refusal(ledger, spec),
-        *objections(snapshot, policy, nodes, spec.version),
+        room_refusal(snapshot, policy, spec),
+        *backend_objections(snapshot, policy, spec, nodes),
     ]
-    return [str(refusal) for refusal in refusals if refusal]
+    return [refusal for refusal in refusals if refusal]
+
+
+def _notes_on_the_goal(policy: Policy, rollout: Rollout) -> Iterator[str]:
+    spec = rollout.record.spec
+    if fixed := irreversible_steps(policy, spec):
+        yield f"{some(fixed)} cannot be undone: a node that fails after that is quarantined"
+    if spec.only_if and rollout.unread:
+        yield "only the hosts know which need a reboot, so this counts all; the rollout asks them first"
 
 
 def _what_holds_it(rollout: Rollout) -> list[str]:

@@ -1,10 +1,12 @@
 """`upgrade report`: what an upgrade did to each node, from the ledger and the nodes' own history."""
 
 from collections import Counter
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from models.cluster.node import Node
 from models.document import InputError
+from models.goal import DRIVER, REBOOT, Goal
 from models.history import KEPT, HistoryEntry, Outcome
 from models.ledger import Ledger
 from models.policy import Policy
@@ -14,8 +16,9 @@ from models.upgrade import UpgradeRecord, UpgradeStatus
 from scheduler.claims.marks import out_since
 from scheduler.claims.membership import selected
 from scheduler.common.text import counted, quoted, some
-from scheduler.fleet.node_state import driver_version, is_parked
+from scheduler.fleet.node_state import is_parked
 from scheduler.fleet.topology import racks
+from scheduler.fleet.versions import is_version, reboot_not_needed, version_of
 from scheduler.placement.candidates import candidates_of
 from scheduler.reports.impact import jobs_hit
 from scheduler.rollout.assessment import assess
@@ -64,7 +67,7 @@ def report_upgrade(
     present = {each.node: node for each in nodes if (node := snapshot.nodes.get(each.node))}
     for each in nodes:
         if each.node in present and not each.version_before:
-            each.version_before = _version_at(present[each.node], policy, record.started_at)
+            each.version_before = _version_at(present[each.node], policy, record.spec.goal, record.started_at)
         if each.outcome == Outcome.UNCHANGED:
             each.version_after = each.version_after or each.version_before
     ahead = {each.node for each in nodes if each.outcome in ("active", "waiting", "blocked")} & present.keys()
@@ -74,7 +77,7 @@ def report_upgrade(
     started_at = min([record.started_at, *(each.started_at for each in nodes if each.started_at)])
     return Report(
         name=record.spec.name,
-        version=record.spec.version,
+        version=record.spec.goal,
         rolling_back=record.rolling_back,
         phase=status.phase,
         reason=status.reason,
@@ -101,7 +104,9 @@ def _entries(node: Node, record: UpgradeRecord) -> list[HistoryEntry]:
         entry
         for entry in node.history
         if entry.upgrade == record.spec.name
-        and (entry.target == record.spec.version or entry.at >= record.started_at)
+        # A reboot or a drain that is started again is done again.
+        and (record.spec.action == "upgrade" or entry.at >= record.asked_at)
+        and (entry.target == record.spec.goal or entry.at >= record.started_at)
     ]
 
 
@@ -140,8 +145,8 @@ def _at_the_end(
             verdicts[name] = "unknown", f"its last {KEPT} history entries no longer reach back this far"
         elif record.rolling_back:
             verdicts[name] = Outcome.UNCHANGED, "not changed by this upgrade"
-        elif _version_at(node, policy, ended_at) == record.spec.version:
-            verdicts[name] = Outcome.UNCHANGED, f"already at {record.spec.version}"
+        elif reason := _needed_nothing(node, policy, record, ended_at):
+            verdicts[name] = Outcome.UNCHANGED, reason
         elif unlisted and (reason := _out_of_service_at(node, ledger, ended_at)):
             verdicts[name] = Outcome.SKIPPED, reason
         else:
@@ -166,13 +171,35 @@ def _out_of_service_at(node: Node, ledger: Ledger, time: datetime) -> str | None
     return "NotReady" if not node.ready and since and since <= time else None
 
 
-def _version_at(node: Node, policy: Policy, time: datetime) -> str | None:
-    later = (entry.previous for entry in node.history if entry.at > time and entry.previous)
-    return next(later, None) or driver_version(node, policy)
+def _needed_nothing(node: Node, policy: Policy, record: UpgradeRecord, ended_at: datetime) -> str | None:
+    goal = record.spec.goal
+    if goal == REBOOT:
+        return reboot_not_needed(node, record.spec.only_if, record.asked_at, record.due_at)
+    had = Goal(_version_at(node, policy, goal, ended_at) or "").versions
+    reached = had and all(is_version(name, had.get(name), wanted) for name, wanted in goal.versions.items())
+    return f"already at {goal}" if reached else None
+
+
+def _version_at(node: Node, policy: Policy, goal: Goal, time: datetime) -> str | None:
+    known = {name: version for name in goal.versions if (version := version_of(policy, node, name))}
+    for entry in reversed(node.history):
+        known |= entry.before if entry.at > time else {}
+    return _part_of(known, goal)
+
+
+def _version_after(entry: HistoryEntry, goal: Goal) -> str | None:
+    if entry.boot_id is None:
+        return None
+    steps = entry.steps_before | (Goal(entry.target or "").steps if entry.outcome == Outcome.UPGRADED else {})
+    return _part_of(steps | ({DRIVER: entry.version} if entry.version else {}), goal)
+
+
+def _part_of(versions: Mapping[str, str], goal: Goal) -> str | None:
+    return Goal.of({name: versions[name] for name in goal.versions if name in versions}) or None
 
 
 def _outcome(entry: HistoryEntry, record: UpgradeRecord) -> NodeOutcome:
-    went_back = entry.outcome == Outcome.UPGRADED and entry.target != record.spec.version
+    went_back = entry.outcome == Outcome.UPGRADED and entry.target != record.spec.goal
     return "reverted" if went_back else entry.outcome
 
 
@@ -185,7 +212,7 @@ def _node_report(
     now: datetime,
 ) -> NodeReport:
     """`out_at` is given while the upgrade holds the node."""
-    last = entries[-1] if entries else None
+    last, goal = entries[-1] if entries else None, record.spec.goal
     if verdict is None or (last and verdict[0] == Outcome.UNCHANGED):
         assert last
         verdict = _outcome(last, record), last.reason
@@ -206,8 +233,8 @@ def _node_report(
         node=name,
         outcome=outcome,
         reason=reason,
-        version_before=next((entry.previous for entry in entries if entry.previous), None),
-        version_after=last.version if last and outcome != "active" else None,
+        version_before=next(filter(None, (_part_of(each.before, goal) for each in entries)), None),
+        version_after=_version_after(last, goal) if last and outcome != "active" else None,
         started_at=tries[0].started_at if tries else None,
         finished_at=tries[-1].finished_at if tries else None,
         out_of_service=sum(spent, timedelta()) if tries else None,

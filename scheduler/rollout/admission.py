@@ -1,49 +1,81 @@
 """Whether an upgrade may start, or be taken up again by `retry` or `rollback`."""
 
+from collections import defaultdict
 from collections.abc import Collection, Set
+from datetime import datetime
+
+from pydantic.alias_generators import to_camel
 
 from models.ledger import Ledger
 from models.policy import OBSERVING, Policy
 from models.snapshot import Snapshot
+from models.spec import EDITABLE
 from models.upgrade import Command, UpgradeRecord, UpgradeSpec
-from scheduler.claims.membership import members, selected
-from scheduler.common.text import some
+from scheduler.claims.budget import Budget
+from scheduler.claims.membership import Selection, members, selected
+from scheduler.common.text import some, stamp
 from scheduler.fleet.gates import is_urgent, may_write, version_refusal
 from scheduler.fleet.gpus import fleet
+from scheduler.operators import backend_of
 from scheduler.operators.preflight import driver_objects, objections
-from scheduler.rollout.precedence import is_later
-from scheduler.rollout.progress import changeable, superseded, target_version
+from scheduler.rollout.commands import goes_back, irreversible_steps
+from scheduler.rollout.precedence import contend, is_later
+from scheduler.rollout.progress import changeable, superseded
 from scheduler.rollout.retention import size_refusal
+from scheduler.rollout.targets import target_version
+
+REOPENING: tuple[Command, ...] = ("retry", "rollback", "release")
+"""The commands that also apply after the end."""
 
 
 def begin_refusal(
-    snapshot: Snapshot, policy: Policy, ledger: Ledger, spec: UpgradeSpec, commands: Collection[Command] = ()
+    snapshot: Snapshot,
+    policy: Policy,
+    ledger: Ledger,
+    spec: UpgradeSpec,
+    commands: Collection[Command] = (),
+    now: datetime | None = None,
 ) -> str | None:
     """Why a run of the upgrade's workflow, begun with these commands, must not be entered in the ledger."""
     if not may_write(policy):
         return OBSERVING
+    if "release" in commands and (refusal := command_refusal(policy, spec, "release")):
+        return refusal
     if is_reopening(ledger, spec, commands):
-        record = ledger.upgrades[spec.name]
-        return reopening_refusal(snapshot, policy, ledger, record, rollback="rollback" in commands)
-    if order := next((each for each in commands if each in ("retry", "rollback")), None):
+        back = bool({"rollback", "release"} & {*commands})
+        return reopening_refusal(snapshot, policy, ledger, ledger.upgrades[spec.name], rollback=back)
+    if order := next((each for each in commands if each in REOPENING), None):
         # As a new start, it would be the latest upgrade, and could undo all the others.
         if spec.name in ledger.upgrades:
             return f"upgrade {spec.name} was started with another spec; `gpurefit upgrade {order}` knows it"
         return f"name: there is no upgrade {spec.name} to {order}; it never ran, or has been forgotten"
-    return start_refusal(snapshot, policy, ledger, spec)
+    return start_refusal(snapshot, policy, ledger, spec, now)
 
 
 def is_reopening(ledger: Ledger, spec: UpgradeSpec, commands: Collection[Command]) -> bool:
     earlier = ledger.upgrades.get(spec.name)
-    return bool(earlier and earlier.spec == spec and {"retry", "rollback"} & {*commands})
+    return bool(earlier and earlier.spec == spec and {*REOPENING} & {*commands})
 
 
-def start_refusal(snapshot: Snapshot, policy: Policy, ledger: Ledger, spec: UpgradeSpec) -> str | None:
+def command_refusal(policy: Policy, spec: UpgradeSpec, command: Command) -> str | None:
+    if command == "release" and spec.action != "drain":
+        return f"{spec.name} is no drain, so it holds no node; `gpurefit node release` returns one"
+    if command != "rollback" or spec.action == "drain":
+        return None
+    fixed = irreversible_steps(policy, spec) or [spec.action]
+    return None if spec.goal.versions.keys() - fixed else f"{some(fixed)} cannot be undone; `abort` ends it"
+
+
+def start_refusal(
+    snapshot: Snapshot, policy: Policy, ledger: Ledger, spec: UpgradeSpec, now: datetime | None = None
+) -> str | None:
     return (
         name_refusal(ledger, spec)
         or spec_refusal(snapshot, policy, spec)
+        or (now and late_refusal(spec, now))
         or rival_refusal(snapshot, policy, ledger, spec)
         or size_refusal(ledger, spec)
+        or room_refusal(snapshot, policy, spec)
         or backend_refusal(snapshot, policy, spec)
     )
 
@@ -51,10 +83,14 @@ def start_refusal(snapshot: Snapshot, policy: Policy, ledger: Ledger, spec: Upgr
 def reopening_refusal(
     snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord, *, rollback: bool
 ) -> str | None:
-    """A rollback is not held to `driver.allowedVersions`: each node returns to a version that it had."""
+    """A rollback is not held to `allowedVersions`: each node returns to a version that it had."""
     spec, reopened = record.spec, as_reopened(record, rollback=rollback)
-    if not reopened.rolling_back and (refusal := version_refusal(policy, spec.version)):
+    if rollback and (refusal := command_refusal(policy, spec, "rollback")):
         return refusal
+    if not reopened.rolling_back and (refusal := version_refusal(policy, spec.goal)):
+        return refusal
+    if reopened.rolling_back and spec.action == "drain":
+        return None
     nodes = changeable(snapshot, policy, ledger, reopened)
     if refusal := _rival_among(snapshot, policy, ledger, spec, nodes.keys()) or size_refusal(ledger, spec):
         return refusal
@@ -67,57 +103,103 @@ def reopening_refusal(
     later = superseded(snapshot, policy, ledger, reopened)
     if reopened.rolling_back and later and not any(target_version(each, reopened) for each in nodes.values()):
         return (
-            f"nothing is left to roll back: the driver of {some(later)} was changed after upgrade "
-            f"{spec.name} ({min(later)}: {later[min(later)]}); {remedy}"
+            f"nothing is left to roll back: the {' or '.join(spec.goal.versions)} of {some(later)} was "
+            f"changed after upgrade {spec.name} ({min(later)}: {later[min(later)]}); {remedy}"
         )
     return None
 
 
 def as_reopened(record: UpgradeRecord, *, rollback: bool) -> UpgradeRecord:
     """The record as `retry` or `rollback` would leave it, as far as that decides which nodes they take."""
-    rolling_back = record.rolling_back or rollback
+    rolling_back = goes_back(record, "rollback" if rollback else "retry")
     return record.model_copy(update={"rolling_back": rolling_back, "take_quarantined": True, "result": None})
 
 
+def other_goal(earlier: UpgradeSpec, spec: UpgradeSpec) -> str | None:
+    """What the earlier spec has, where the two differ in more than their limits."""
+    if earlier.goal != spec.goal:
+        return f"version {earlier.version}" if earlier.goal == earlier.version else f"the goal {earlier.goal}"
+    if earlier.only_if != spec.only_if:
+        return "another onlyIf"
+    return "another nodeSelector" if Selection.of(earlier) != Selection.of(spec) else None
+
+
 def name_refusal(ledger: Ledger, spec: UpgradeSpec) -> str | None:
-    """The same version on the same nodes is the same upgrade, and may be started again with other limits."""
+    """The same goal on the same nodes is the same upgrade, and may be started again with other limits."""
     earlier = ledger.upgrades.get(spec.name)
-    if not earlier or (earlier.spec.version, earlier.spec.node_selector) == (
-        spec.version,
-        spec.node_selector,
-    ):
+    if not earlier or not (differs := other_goal(earlier.spec, spec)):
         return None
     if not earlier.result:
         return f"name: upgrade {spec.name} is already running, with another spec"
-    differs = (
-        "another nodeSelector" if earlier.spec.version == spec.version else f"version {earlier.spec.version}"
-    )
     return (
         f"name: there has been an upgrade {spec.name}, with {differs} ({earlier.result.phase}); choose "
         f"another name, or give up its report and its rollback with `gpurefit upgrade forget {spec.name}`"
     )
 
 
+def edit_refusal(record: UpgradeRecord, spec: UpgradeSpec) -> str | None:
+    if differs := other_goal(record.spec, spec):
+        return f"{spec.name} was started with {differs}, which cannot change; start another, under a new name"
+    fixed = (name for name in UpgradeSpec.model_fields if name not in EDITABLE)
+    if changed := next((name for name in fixed if getattr(record.spec, name) != getattr(spec, name)), None):
+        editable = ", ".join(sorted(map(to_camel, EDITABLE)))
+        return f"{to_camel(changed)}: cannot change while it runs; only {editable} can"
+    return None
+
+
 def spec_refusal(snapshot: Snapshot, policy: Policy, spec: UpgradeSpec) -> str | None:
     """What is wrong with a spec for this cluster, naming the field."""
-    if refusal := version_refusal(policy, spec.version):
+    if refusal := version_refusal(policy, spec.goal):
         return refusal
     if spec.urgent and not is_urgent(policy, spec):
         return "urgent: the policy does not set upgrade.allowUrgent"
     nodes = selected(snapshot, policy, spec)
+    if strangers := [name for name in spec.nodes or () if name not in nodes]:
+        known = strangers[0] in fleet(snapshot, policy)
+        problem = "does not match the spec's selectors" if known else "is no GPU node in the policy's scope"
+        return f"nodes: {strangers[0]} {problem}"
     if not nodes:
-        selector = ",".join(f"{key}={value}" for key, value in spec.node_selector.items()) or "{}"
-        total = len(fleet(snapshot, policy))
+        terms = [f"{key}={value}" for key, value in spec.node_selector.items()]
+        terms += [" ".join([each.key, each.operator, *each.values]) for each in spec.match_expressions]
+        selector, total = ",".join(terms) or "{}", len(fleet(snapshot, policy))
         return f"nodeSelector: {selector} matches none of the {total} GPU nodes in the policy's scope"
     if strangers := [name for name in spec.first if name not in nodes]:
         return f"first: {strangers[0]} is not one of the selected nodes"
     return None
 
 
+def late_refusal(spec: UpgradeSpec, now: datetime) -> str | None:
+    """A mistyped year would otherwise evict everything at once."""
+    if isinstance(spec.deadline, datetime) and spec.deadline <= now:
+        return f"deadline: {stamp(spec.deadline)} has passed; leave it out to evict without waiting"
+    return None
+
+
+def room_refusal(snapshot: Snapshot, policy: Policy, spec: UpgradeSpec) -> str | None:
+    """Why a drain would not fit the budget even if every other node were in service."""
+    if spec.action != "drain":
+        return None
+    nodes, budget = selected(snapshot, policy, spec), Budget(snapshot, policy, Ledger(), spec)
+    refusal = budget.after_returning(budget.unavailable - nodes.keys()).refusal(nodes, "upgrade")
+    return refusal and f"the budget can never fit this drain, which takes all its nodes or none: {refusal}"
+
+
 def backend_refusal(snapshot: Snapshot, policy: Policy, spec: UpgradeSpec) -> str | None:
     """What must be mended in a GPU operator's settings first, and how."""
-    found = objections(snapshot, policy, selected(snapshot, policy, spec), spec.version)
-    return "\n".join(map(str, found)) or None
+    return "\n".join(backend_objections(snapshot, policy, spec, selected(snapshot, policy, spec))) or None
+
+
+def backend_objections(
+    snapshot: Snapshot, policy: Policy, spec: UpgradeSpec, nodes: Collection[str]
+) -> list[str]:
+    if spec.version:
+        return [str(each) for each in objections(snapshot, policy, nodes, spec.version)]
+    found: defaultdict[str, list[str]] = defaultdict(list)
+    for name in nodes:
+        backend = backend_of(snapshot, policy, snapshot.nodes[name])
+        for each in backend.cordon_objections() if spec.action == "drain" else backend.reboot_objections():
+            found[str(each)].append(name)
+    return [f"{some(names)}: {objection}" for objection, names in found.items()]
 
 
 def rival_refusal(snapshot: Snapshot, policy: Policy, ledger: Ledger, spec: UpgradeSpec) -> str | None:
@@ -130,13 +212,19 @@ def _rival_among(
     snapshot: Snapshot, policy: Policy, ledger: Ledger, spec: UpgradeSpec, nodes: Set[str]
 ) -> str | None:
     for name, other in ledger.upgrades.items():
-        if name == spec.name or other.result:
+        if (
+            name == spec.name
+            or not contend(spec.goal, other.spec.goal)
+            or (other.result and not other.holds_nodes)
+        ):
             continue
         theirs = members(snapshot, policy, ledger, other).keys()
-        their_objects = driver_objects(snapshot, policy, theirs, other.spec.version).keys()
-        if (
-            shared := nodes & theirs
-            or their_objects & driver_objects(snapshot, policy, nodes, spec.version).keys()
-        ):
+        shared: Set[str] = nodes & theirs
+        if not shared and spec.version and other.spec.version:
+            their_objects = driver_objects(snapshot, policy, theirs, other.spec.version).keys()
+            shared = their_objects & driver_objects(snapshot, policy, nodes, spec.version).keys()
+        if shared and other.result:
+            return f"{min(shared)} is held by drain {name}; release that first"
+        if shared:
             return f"{min(shared)} belongs to upgrade {name}, which has not finished; wait, or abort that"
     return None

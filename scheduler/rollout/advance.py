@@ -8,9 +8,10 @@ from models.ledger import Claim, Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
-from scheduler.rollout.assessment import Rollout, assess
-from scheduler.rollout.progress import target_version
+from scheduler.rollout.assessment import assess
 from scheduler.rollout.retention import pruned
+from scheduler.rollout.state import Rollout
+from scheduler.rollout.targets import target_version
 
 
 def advanced(
@@ -26,7 +27,7 @@ def advanced(
                     uid=node.uid,
                     token=new_token(),
                     owner=keys.node_upgrade_id(record.spec.name, name),
-                    purpose="upgrade",
+                    purpose="maintenance" if record.spec.action == "drain" else "upgrade",
                     since=now,
                     upgrade=record.spec.name,
                     attempt=record.attempt,

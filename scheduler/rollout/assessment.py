@@ -1,114 +1,56 @@
 """One look at a running upgrade: its phase, whether it must pause or end, and what to start."""
 
-from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, TypedDict, get_args
+from itertools import chain
 
+from models import keys
 from models.cluster.node import Node
-from models.cluster.operators import DriverObject
 from models.ledger import Ledger
 from models.policy import Policy
 from models.snapshot import Index, Snapshot
-from models.upgrade import NodeNote, Phase, UpgradeRecord, UpgradeStatus
+from models.upgrade import Phase, UpgradeRecord
 from models.values import share_of
 from scheduler.claims.budget import Budget
 from scheduler.claims.holding import faults_against_upgrade
-from scheduler.common.text import some
+from scheduler.common.text import counted, some, stamp
 from scheduler.fleet.gates import rollouts_halted, version_refusal
 from scheduler.fleet.node_state import is_quarantined
+from scheduler.rollout import schedule
 from scheduler.rollout.canary import canary_stage
+from scheduler.rollout.commands import next_attempt
 from scheduler.rollout.driver_objects import VersionChanges, version_changes
-from scheduler.rollout.order import Start, choose
-from scheduler.rollout.progress import node_progress, superseded
+from scheduler.rollout.ending import ABORTED, ending
+from scheduler.rollout.order import choose
+from scheduler.rollout.progress import node_progress
+from scheduler.rollout.sharing import KEPT, kept_for
+from scheduler.rollout.state import KINDS, NodesByProgress, Rollout
 
-Kind = Literal["done", "active", "waiting", "blocked", "skipped", "failed"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
 NEXT_IN_LINE = "next in line"
 _OVERRULED_OR_PARKED: Index[Node, None] = Index(
     Node, lambda node: bool(node.state or node.incident) or None, lambda _: None
 )
 
 
-class NodesByProgress(TypedDict):
-    """Each of an upgrade's nodes is in one of these, with the reason."""
-
-    done: dict[str, str]
-    active: dict[str, str]
-    """Those that it holds a claim on."""
-    waiting: dict[str, str]
-    blocked: dict[str, str]
-    skipped: dict[str, str]
-    failed: dict[str, str]
-
-
-@dataclass
-class Rollout:
-    record: UpgradeRecord
-    """As it should now be stored."""
-    nodes: NodesByProgress
-    phase: Phase = "running"
-    reason: str = ""
-    start: list[Start] = field(default_factory=list)
-    """What a worker should claim now. Until it has, these nodes are waiting."""
-    no_schedule: frozenset[str] = frozenset()
-    """Waiting nodes that a split gang must not return to."""
-    retarget: list[tuple[DriverObject, str]] = field(default_factory=list)
-    """Versions to write into the operators' objects. No node starts before."""
-    wake_at: datetime | None = None
-    """When the passing of time alone changes the answer."""
-    since: dict[str, datetime] = field(default_factory=dict)
-    """When each claimed or stalled node became so."""
-    unfit: dict[str, str] = field(default_factory=dict)
-    """The blocked nodes that would stay so even if they had no work."""
-
-    @property
-    def starting(self) -> set[str]:
-        return {name for start in self.start for name in start.nodes}
-
-    def postpone_starts(self, keep: int, until: datetime, reason: str) -> None:
-        """Keeps the first starts, and lets the nodes of the others wait."""
-        if later := self.start[keep:]:
-            del self.start[keep:]
-            self.nodes["waiting"].update((name, reason) for start in later for name in start.nodes)
-            self.wake_at = min(until, self.wake_at or until)
-
-    def note_claims(self) -> None:
-        """For the worker that has just stored the claims of `start`."""
-        for name in self.starting:
-            del self.nodes["waiting"][name]
-            self.nodes["active"][name] = "claimed"
-
-    def brief_status(self) -> UpgradeStatus:
-        """For the ledger and for workflow histories: each list's first nodes by name. Counts stay whole."""
-        return self.status(most=10)
-
-    def status(self, most: int | None = None) -> UpgradeStatus:
-        def notes(kind: Kind) -> list[NodeNote]:
-            reasons = self.nodes[kind]
-            return [
-                NodeNote(node=node, reason=reasons[node], since=self.since.get(node))
-                for node in sorted(reasons)[:most]
-            ]
-
-        return UpgradeStatus(
-            name=self.record.spec.name,
-            version=self.record.spec.version,
-            phase=self.phase,
-            reason=self.reason,
-            started_at=self.record.started_at,
-            counts={kind: len(self.nodes[kind]) for kind in KINDS},
-            active=notes("active"),
-            waiting=notes("waiting"),
-            blocked=notes("blocked"),
-            skipped=notes("skipped"),
-            failed=notes("failed"),
-        )
-
-
 def assess(
     snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord, now: datetime
 ) -> Rollout:
-    return _Assessment(snapshot, policy, ledger, record, now).run()
+    rollout = _Assessment(snapshot, policy, ledger, record, now).run()
+    if not record.result and (cause := _drain_failure(snapshot, rollout)):
+        back = next_attempt(policy, record, now, rolling_back=True).model_copy(update={"given_up": cause})
+        return _Assessment(snapshot, policy, ledger, back, now).run()
+    return rollout
+
+
+def _drain_failure(snapshot: Snapshot, rollout: Rollout) -> str | None:
+    """Why a drain must return the nodes that it has, because it cannot have them all."""
+    record, nodes = rollout.record, rollout.nodes
+    if record.spec.action != "drain" or record.rolling_back or rollout.phase == "completed":
+        return None
+    hold = keys.drain_hold(record.spec.name)
+    if not (nodes["active"] or any(snapshot.nodes[name].hold == hold for name in nodes["done"])):
+        return None
+    missing = nodes["failed"] or (record.result and (nodes["skipped"] | nodes["blocked"]))
+    return ABORTED if record.aborted else "{} {}".format(*min(missing.items())) if missing else None
 
 
 class _Assessment:
@@ -122,11 +64,19 @@ class _Assessment:
         )
         for name, (kind, reason) in node_progress(snapshot, policy, ledger, record).items():
             nodes["waiting" if kind == "pending" else kind][name] = reason
+        self.drains = record.spec.action == "drain"
         # No watcher takes such a node for its fault, so its claim would be withdrawn again and again.
-        for name in snapshot.find(_OVERRULED_OR_PARKED, True).keys() & nodes["waiting"].keys():
+        for name in (
+            () if self.drains else snapshot.find(_OVERRULED_OR_PARKED, True).keys() & nodes["waiting"]
+        ):
             if faults := faults_against_upgrade(snapshot, policy, snapshot.nodes[name], now):
                 del nodes["waiting"][name]
                 nodes["skipped"][name] = f"it has a fault: {faults[0]}"
+        missing = nodes["failed"] | nodes["skipped"] | nodes["blocked"]
+        if self.drains and missing and not record.rolling_back:
+            reason = "the drain takes all or none, and cannot take {}: {}".format(*min(missing.items()))
+            nodes["blocked"] |= dict.fromkeys(nodes["waiting"], reason)
+            nodes["waiting"] = {}
         since = {name: claim.since for name, claim in ledger.claims.items() if name in nodes["active"]}
         since |= {name: stall.since for name, stall in ledger.stalls.items()}
         self.rollout = Rollout(self.record, nodes, since=since, unfit=dict(nodes["blocked"]))
@@ -142,29 +92,81 @@ class _Assessment:
         if not record.result:
             failed = (snapshot.nodes[name].uid for name in nodes["failed"])
             self.record.failures = sorted({*record.failures, *failed})
+        self.record.asking = self.record.needs_room = None
 
     def run(self) -> Rollout:
         record, nodes = self.record, self.nodes
         left = nodes["waiting"] or nodes["active"] or nodes["blocked"] or nodes["skipped"]
+        known = chain(nodes["waiting"], nodes["done"])
+        unread = schedule.unread(self.snapshot, self.policy, self.ledger, record, known, self.now)
+        opens = schedule.opens_at(self.snapshot, self.policy, record, nodes["waiting"])
+        early = opens if opens and self.now < opens else None
         if record.result:
             self._hold(record.result.phase, record.result.reason)
         elif record.aborted:
             self._abort()
-        elif not left and self.versions.reached:
+        elif (not (left or unread or early) and self.versions.reached) or self._drain_has_failed():
             self._conclude()
         elif reason := record.paused or rollouts_halted(self.policy, self.ledger):
             self._hold("paused", reason)
         elif reason := self.versions.refusal or self._version_struck() or self._too_many_failures():
             self._pause(reason)
+        elif unread:
+            self.rollout.unread = unread
+            self._await(f"asking {counted(len(unread), 'node')} what they have")
+        elif strangers := schedule.unapproved(self.policy, record, nodes["waiting"]):
+            self._ask_for_approval(strangers)
+        elif early:
+            self._await_start(early)
         elif self.versions.awaited:
-            self._await_target(self.versions.awaited)
+            self._await(self.versions.awaited)
         elif self.versions.changes and not nodes["waiting"] and (nodes["done"] or record.rolling_back):
             self._retarget()
         elif record.in_canary and nodes["waiting"]:
             self._canary()
         else:
             self._proceed()
+        self._close_ahead()
+        self._decline_kept_nodes()
         return self.rollout
+
+    def _drain_has_failed(self) -> bool:
+        return self.drains and not self.record.rolling_back and bool(self.nodes["failed"])
+
+    def _ask_for_approval(self, strangers: list[str]) -> None:
+        record = self.record
+        everyone = [name for kind in KINDS for name in self.nodes[kind] if name in self.snapshot.nodes]
+        record.asking, record.stalled_since = schedule.plan_id(record, everyone), None
+        what = f"{some(strangers)} joined after its approval" if record.approved else "it needs approval"
+        command = f"gpurefit rollout approve {record.spec.name} --plan {record.asking}"
+        self._hold("awaiting-approval", f"{what}; read its plan, then run `{command}`")
+
+    def _await_start(self, opens: datetime) -> None:
+        """The choice is made all the same, so that what would block it shows ahead of time."""
+        nodes, start = self.nodes, self.record.spec.start_at
+        choice = choose(self.snapshot, self.policy, self.ledger, self.record, nodes["waiting"], self.now)
+        nodes["waiting"], nodes["blocked"] = dict(choice.waiting), nodes["blocked"] | dict(choice.blocked)
+        empty_by = f", to be empty by {stamp(start)}" if self.drains and start else ""
+        self._hold("scheduled", f"it starts at {stamp(opens)}{empty_by}")
+        self.rollout.wake_at, self.record.stalled_since = opens, None
+
+    def _close_ahead(self) -> None:
+        rollout, closes = self.rollout, schedule.closes_at(self.policy, self.record)
+        if closes is None or rollout.phase not in ("scheduled", "running"):
+            return
+        if self.now < closes:
+            rollout.wake_at = min(closes, rollout.wake_at or closes)
+        else:
+            waiting = self.nodes["waiting"].keys() - rollout.starting
+            rollout.no_schedule = schedule.closable(self.snapshot, self.policy, waiting)
+
+    def _decline_kept_nodes(self) -> None:
+        rollout, snapshot = self.rollout, self.snapshot
+        if not (rollout.unread or rollout.retarget):
+            kept = snapshot.find(KEPT, True).keys() - self.ledger.claims.keys() - rollout.starting
+            rollout.declined = [
+                name for name in kept if self.record.spec.name in kept_for(snapshot.nodes[name])
+            ]
 
     def _abort(self) -> None:
         active, stalls = self.nodes["active"].keys(), self.ledger.stalls
@@ -178,12 +180,12 @@ class _Assessment:
         ]
         if active:
             left.append(f"{some(active)} will be released once the cluster accepts the write")
-        self._finish("aborted", "; ".join(["aborted by a person", *left]))
+        self._finish("aborted", "; ".join([ABORTED, *left]))
 
     def _version_struck(self) -> str | None:
         if self.record.rolling_back or not (self.nodes["waiting"] or self.versions.changes):
             return None
-        refusal = version_refusal(self.policy, self.record.spec.version)
+        refusal = version_refusal(self.policy, self.record.spec.goal)
         return refusal and f"{refusal}; allow it and resume, or roll back, or abort"
 
     def _too_many_failures(self) -> str | None:
@@ -235,6 +237,11 @@ class _Assessment:
         nodes["blocked"].update(choice.blocked)
         if nodes["active"] or nodes["waiting"]:
             self.record.stalled_since = None
+        if self.drains and not (self.record.rolling_back or choice.start or choice.wake_at):
+            budget = Budget(self.snapshot, self.policy, self.ledger, self.record.spec)
+            self.record.needs_room = (
+                sorted(choice.waiting) if budget.refusal(choice.waiting, "upgrade") else None
+            )
         if nodes["active"] or choice.start:
             return
         if reason := self._quarantines_fill_budget():
@@ -248,12 +255,12 @@ class _Assessment:
         target, version = self.versions.changes[0]
         active = (self.snapshot.nodes.get(name) for name in self.nodes["active"])
         if any(node and node.changed for node in active):
-            self._await_target(f"waiting for the nodes in progress, to set {target.title} to {version}")
+            self._await(f"waiting for the nodes in progress, to set {target.title} to {version}")
         else:
             self.rollout.retarget = self.versions.changes
-            self._await_target(f"setting {target.title} to {version}")
+            self._await(f"setting {target.title} to {version}")
 
-    def _await_target(self, reason: str) -> None:
+    def _await(self, reason: str) -> None:
         self.rollout.phase, self.rollout.reason = "canary" if self.record.in_canary else "running", reason
         self.nodes["waiting"] = dict.fromkeys(self.nodes["waiting"], reason)
 
@@ -270,6 +277,11 @@ class _Assessment:
     def _wait_for_stragglers(self) -> None:
         settings = self.policy.upgrade
         patience = settings.wait_for_blocked if self.nodes["blocked"] else settings.wait_for_skipped
+        # It will be kept empty for this rollout, however long the other's work takes.
+        if busy := self.nodes["skipped"].keys() & self.ledger.claims.keys() - self.ledger.stalls.keys():
+            self.record.stalled_since = None
+            self.rollout.reason = f"waiting for {min(busy)}: {self.nodes['skipped'][min(busy)]}"
+            return
         self.record.stalled_since = self.record.stalled_since or self.now
         ends_at = self.record.stalled_since + patience
         if self.nodes["blocked"] and self.record.deadline:
@@ -283,14 +295,7 @@ class _Assessment:
         self.rollout.wake_at = min(ends_at, self.rollout.wake_at or ends_at)
 
     def _conclude(self) -> None:
-        kinds: tuple[Kind, ...] = ("done", "failed", "blocked", "skipped")
-        tally = ", ".join(f"{len(self.nodes[kind])} {kind}" for kind in kinds if self.nodes[kind])
-        if later := superseded(self.snapshot, self.policy, self.ledger, self.record):
-            tally += f"; left with a later driver: {some(later)}"
-        if self.nodes["failed"] or self.nodes["blocked"]:
-            self._finish("incomplete", tally)
-        else:
-            self._finish("rolled-back" if self.record.rolling_back else "completed", tally)
+        self._finish(*ending(self.snapshot, self.policy, self.ledger, self.rollout))
 
     def _finish(self, phase: Phase, reason: str) -> None:
         self._hold(phase, reason)

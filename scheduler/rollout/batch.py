@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import cached_property
 
 from scheduler.claims.budget import Budget
+from scheduler.fleet.node_state import is_kept
 from scheduler.placement.candidates import Candidate, candidate_of, together
 from scheduler.rollout.queue import CandidateQueue
 from scheduler.workloads.services import has_replica_elsewhere
@@ -58,6 +59,14 @@ class Batch:
     def offer_quarantined(self, candidate: Candidate) -> str | None:
         """Such a node is out of service already, so it may be taken though the budget is used up."""
         if self._canaries_wanted is not None and self._canaries_wanted <= 0:
+            return _CANARY_FIRST
+        queue = self._queue
+        chosen_canaries = self._canaries_wanted is not None and queue.record.spec.first
+        if (
+            chosen_canaries
+            and not queue.is_named(candidate)
+            and is_kept(queue.snapshot.nodes[candidate.nodes[0]])
+        ):
             return _CANARY_FIRST
         if refusal := self._budget.refusal(candidate.nodes, "upgrade"):
             return refusal

@@ -11,8 +11,8 @@ from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from scheduler.fleet.gpus import gpu_count
 from scheduler.fleet.layout import being_divided, layout_of, redivided
-from scheduler.fleet.node_state import awaits_repair, is_quarantined
-from scheduler.rollout.progress import entries_for
+from scheduler.fleet.node_state import awaits_repair, is_kept, is_quarantined
+from scheduler.rollout.targets import entries_for
 
 
 class CanaryStage(NamedTuple):
@@ -40,12 +40,21 @@ def canary_stage(
         for name in done
         for entry in entries_for(snapshot.nodes[name], record.spec)
         if entry.outcome == Outcome.UPGRADED
+        or (entry.outcome == Outcome.REBOOTED and entry.at > record.due_at)
     }
     if len(canaries) < canary.nodes or active:
         return CanaryStage(max(canary.nodes - len(canaries) - len(active), 0))
+    # The soak is under work, so it begins when the rollouts that share a canary's drain have let go of it.
+    if any(is_kept(snapshot.nodes[name]) or _is_upgrading(ledger, name) for name in canaries):
+        return CanaryStage(0)
     sickness = (_sickness(snapshot, policy, ledger, name, entry) for name, entry in canaries.items())
-    soaked_at = max(entry.at for entry in canaries.values()) + canary.soak
+    entries = (entry for name in canaries for entry in snapshot.nodes[name].history)
+    soaked_at = max(entry.at for entry in entries if entry.purpose == "upgrade") + canary.soak
     return CanaryStage(0, soaked_at, next(filter(None, sickness), None))
+
+
+def _is_upgrading(ledger: Ledger, name: str) -> bool:
+    return name in ledger.claims and ledger.claims[name].purpose == "upgrade"
 
 
 def _sickness(

@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 from models.ledger import Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
-from models.upgrade import Command, Target, UpgradeRecord, UpgradeSpec, attempt_at
+from models.upgrade import Command, Source, Target, UpgradeRecord, UpgradeSpec, attempt_at
+from scheduler.claims.membership import members
 from scheduler.rollout.progress import node_progress
 from scheduler.rollout.retention import pruned
+from scheduler.rollout.schedule import approval_of
 
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
@@ -19,7 +21,9 @@ def is_outdated(ledger: Ledger, name: str, given_at: datetime) -> bool:
     return bool(record and record.steered_at and given_at <= record.steered_at)
 
 
-def begin(ledger: Ledger, spec: UpgradeSpec, now: datetime, *, reopening: bool) -> Ledger:
+def begin(
+    ledger: Ledger, spec: UpgradeSpec, now: datetime, *, reopening: bool, source: str | None = None
+) -> Ledger:
     """Enters an upgrade. One that is reopened by `retry` or `rollback` keeps its past."""
     record = UpgradeRecord(spec=spec, started_at=now, attempt=attempt_at(now))
     if earlier := ledger.upgrades.get(spec.name):
@@ -28,6 +32,10 @@ def begin(ledger: Ledger, spec: UpgradeSpec, now: datetime, *, reopening: bool) 
             record.last_start = earlier.asked_at
             record.promoted, record.rolling_back = earlier.promoted, earlier.rolling_back
             record.targets = _to_reach_again(earlier)
+            record.approved, record.given_up = earlier.approved, earlier.given_up
+        record.source = earlier.source
+    if source:
+        record.source = Source(uid=source)
     record.adopted = list(_under_way(ledger, record).values())
     return pruned(ledger.with_upgrade(record), keep=spec.name)
 
@@ -52,38 +60,67 @@ def apply_commands(
 ) -> Ledger:
     if is_outdated(ledger, name, given_at):
         return ledger
-    record = ledger.upgrades[name].model_copy()
+    record = ledger.upgrades[name]
     for command in commands:
-        match command:
-            case "pause":
-                record = record.with_pause("paused by a person", given_at, itself=False)
-            case "resume":
-                progress = node_progress(snapshot, policy, ledger, record)
-                failed = (
-                    snapshot.nodes[node].uid for node, each in progress.items() if each.kind == "failed"
-                )
-                record.failures = sorted({*record.failures, *failed})
-                record.paused, record.paused_at, record.failures_accepted = None, None, len(record.failures)
-                record.targets = _to_reach_again(record)
-            case "promote":
-                record.promoted = True
-            case "abort":
-                record.aborted = True
-            case "retry" | "rollback":
-                record = UpgradeRecord(
-                    spec=record.spec,
-                    started_at=record.started_at,
-                    first_start=record.first_start,
-                    last_start=record.last_start,
-                    attempt=attempt_at(given_at),
-                    promoted=record.promoted,
-                    rolling_back=record.rolling_back or command == "rollback",
-                    take_quarantined=True,
-                    targets=_to_reach_again(record),
-                )
-                record.adopted = _unfinished(snapshot, _under_way(ledger, record))
-    record.steered_at = given_at
-    return ledger.with_upgrade(record)
+        record = obeyed(snapshot, policy, ledger, record, command, given_at)
+    return ledger.with_upgrade(record.model_copy(update={"steered_at": given_at}))
+
+
+def obeyed(
+    snapshot: Snapshot,
+    policy: Policy,
+    ledger: Ledger,
+    record: UpgradeRecord,
+    command: Command,
+    given_at: datetime,
+) -> UpgradeRecord:
+    record = record.model_copy()
+    match command:
+        case "pause":
+            record = record.with_pause("paused by a person", given_at, itself=False)
+        case "resume":
+            progress = node_progress(snapshot, policy, ledger, record)
+            failed = (snapshot.nodes[node].uid for node, each in progress.items() if each.kind == "failed")
+            record.failures = sorted({*record.failures, *failed})
+            record.paused, record.paused_at, record.failures_accepted = None, None, len(record.failures)
+            record.targets = _to_reach_again(record)
+        case "promote":
+            record.promoted = True
+        case "abort":
+            record.aborted = True
+        case "approve":
+            record.approved, record.asking = approval_of(members(snapshot, policy, ledger, record)), None
+        case "retry" | "rollback" | "release" if command != "release" or record.spec.action == "drain":
+            record = next_attempt(policy, record, given_at, rolling_back=goes_back(record, command))
+            record.adopted = _unfinished(snapshot, _under_way(ledger, record))
+    return record
+
+
+def goes_back(record: UpgradeRecord, command: Command) -> bool:
+    """`retry` repeats what a person last asked for, which a drain that has given up is no longer doing."""
+    return command != "retry" or (record.rolling_back and not record.given_up)
+
+
+def next_attempt(policy: Policy, record: UpgradeRecord, at: datetime, *, rolling_back: bool) -> UpgradeRecord:
+    return UpgradeRecord(
+        spec=record.spec,
+        started_at=record.started_at,
+        first_start=record.first_start,
+        last_start=record.last_start,
+        steered_at=record.steered_at,
+        attempt=attempt_at(at),
+        promoted=record.promoted,
+        rolling_back=rolling_back,
+        take_quarantined=True,
+        targets=_to_reach_again(record),
+        approved=record.approved,
+        irreversible=(rolling_back and irreversible_steps(policy, record.spec)) or None,
+        source=record.source,
+    )
+
+
+def irreversible_steps(policy: Policy, spec: UpgradeSpec) -> list[str]:
+    return [name for name in spec.goal.steps if not (name in policy.steps and policy.steps[name].undoable)]
 
 
 def _under_way(ledger: Ledger, record: UpgradeRecord) -> dict[str, str]:
@@ -91,7 +128,7 @@ def _under_way(ledger: Ledger, record: UpgradeRecord) -> dict[str, str]:
     return {
         node: claim.token
         for node, claim in ledger.claims.items()
-        if claim.upgrade == record.spec.name and (claim.version != record.spec.version) == record.rolling_back
+        if claim.upgrade == record.spec.name and (claim.version != record.spec.goal) == record.rolling_back
     }
 
 

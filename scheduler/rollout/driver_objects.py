@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 
 from models.cluster.node import Node
 from models.cluster.operators import ClusterPolicy, DeviceConfig, DriverObject, NvidiaDriver
+from models.goal import Goal
 from models.ledger import Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import Target, UpgradeRecord
 from scheduler.operators import backend_of
 from scheduler.operators.preflight import backend_findings, driver_objects, gitops_owner, objections
-from scheduler.rollout.progress import changeable, target_version
+from scheduler.rollout.progress import changeable
+from scheduler.rollout.targets import target_version
 
 _KINDS: tuple[type[DriverObject], ...] = (ClusterPolicy, NvidiaDriver, DeviceConfig)
 
@@ -38,11 +40,13 @@ def version_changes(
     snapshot: Snapshot, policy: Policy, record: UpgradeRecord, ledger: Ledger | None = None
 ) -> VersionChanges:
     versions = VersionChanges(dict(record.targets))
+    driver = record.spec.version
+    if driver is None:
+        return versions
     nodes = changeable(snapshot, policy, ledger or Ledger(), record)
     wanted = _wanted_back(snapshot, policy, record, nodes, versions) if record.rolling_back else None
     if wanted is None:
-        found = driver_objects(snapshot, policy, nodes, record.spec.version).values()
-        wanted = [(item, record.spec.version) for item in found]
+        wanted = [(item, driver) for item in driver_objects(snapshot, policy, nodes, driver).values()]
     for item, version in wanted:
         target = versions.targets.get(item.title) or Target(before=item.version)
         if item.version == version and target.reached is None:
@@ -52,7 +56,7 @@ def version_changes(
         elif item.version != version:
             versions.changes.append((item, version))
         versions.targets[item.title] = target
-    against = objections(snapshot, policy, nodes, None if record.rolling_back else record.spec.version)
+    against = objections(snapshot, policy, nodes, None if record.rolling_back else driver)
     versions.refusal = _moved(snapshot, record) or (str(against[0]) if against else None)
     return versions
 
@@ -80,7 +84,7 @@ def _wanted_back(
     objects: dict[str, DriverObject] = {}
     wishes: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for name, node in nodes.items():
-        version = target_version(node, record)
+        version = (target_version(node, record) or Goal()).driver
         if item := backend_findings(snapshot, policy, name, version or record.spec.version).driver_object:
             if version:
                 wishes[item.title][name] = version

@@ -9,10 +9,10 @@ from models.ledger import Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
 from scheduler.claims.membership import Membership
-from scheduler.rollout.assessment import Rollout
 from scheduler.rollout.canary import canary_stage
 from scheduler.rollout.forecast import Forecast, forecast
 from scheduler.rollout.queue import CandidateQueue
+from scheduler.rollout.state import Rollout
 
 
 class Estimate(NamedTuple):
@@ -43,7 +43,7 @@ def expected_finish(
 ) -> datetime | None:
     """None while that depends on a person: a pause, a stalled node, or only blocked nodes left."""
     stalled = ledger.stalls.keys() & rollout.nodes["active"].keys()
-    if stalled or rollout.phase not in ("canary", "soaking", "running"):
+    if stalled or rollout.phase not in ("scheduled", "canary", "soaking", "running"):
         return None
     return estimate(snapshot, policy, ledger, rollout, now).forecast.finish
 
@@ -58,6 +58,8 @@ def _measured_duration(snapshot: Snapshot, policy: Policy, rollout: Rollout) -> 
         (entry.at - entry.since).total_seconds()
         for name in rollout.nodes["done"]
         for entry in snapshot.nodes[name].history
-        if entry.outcome == Outcome.UPGRADED and upgrade.is_current(entry) and entry.at > entry.since
+        if entry.outcome in (Outcome.UPGRADED, Outcome.REBOOTED)
+        and upgrade.is_current(entry)
+        and entry.at > entry.since
     ]
     return timedelta(seconds=median(seconds)) if seconds else None

@@ -15,6 +15,7 @@ from scheduler.common.text import stamp
 from scheduler.fleet.windows import next_start, window_refusal
 from scheduler.placement.candidates import Candidate
 from scheduler.rollout.batch import Batch
+from scheduler.rollout.progress import room_needed
 from scheduler.rollout.queue import CandidateQueue
 
 _CLOSED = "its gang has been stopped, and it is kept free for one of the next waves"
@@ -53,7 +54,7 @@ class Selection(NamedTuple):
     waits: Mapping[Candidate, Wait]
     """Why candidates were set aside or refused. The others wait for a place in the budget."""
     closed: Wait | None = None
-    """Set outside the maintenance windows."""
+    """Set before `startAt`, and outside the maintenance windows."""
 
     @property
     def wake_at(self) -> datetime | None:
@@ -77,6 +78,8 @@ def choose(
     of canaries still wanted; it is exceeded only where nothing smaller than a gang is to be had.
     """
     queue = CandidateQueue(snapshot, policy, ledger, record, pending, now)
+    for other in ledger.upgrades.values() if record.spec.action != "drain" else ():
+        queue.budget.take(room_needed(other))
     return choice_of(queue, select(queue, at_most))
 
 
@@ -85,7 +88,10 @@ def select(queue: CandidateQueue, at_most: int | None = None) -> Selection:
     canary = at_most is not None
     batch = Batch(queue, queue.budget.after_returning(()), queue.ledger.claims, at_most)
 
-    # 1. Take quarantined nodes first. They are down and empty, and may be all that fills the budget.
+    if queue.opens_at and queue.now < queue.opens_at:
+        return Selection(batch, {}, Wait(f"it starts at {stamp(queue.opens_at)}", queue.opens_at))
+
+    # 1. Take the nodes that are out already. They are empty, and may be all that fills the budget.
     waits = {each: Wait(refusal) for each in queue.quarantined if (refusal := batch.offer_quarantined(each))}
 
     # 2. Outside the maintenance windows, take no node that is in service.
@@ -203,7 +209,9 @@ def _cordon_early(
 def choice_of(queue: CandidateQueue, selection: Selection) -> Choice:
     """Gives every node of the queue its start or its reason."""
     batch, closed = selection.batch, selection.closed
-    waiting = dict.fromkeys(_nodes(queue.candidates), closed.reason if closed else batch.full or "")
+    waiting = dict.fromkeys(
+        _nodes([*queue.quarantined, *queue.candidates]), closed.reason if closed else batch.full or ""
+    )
     waiting |= {node: wait.reason for candidate, wait in selection.waits.items() for node in candidate.nodes}
     waiting |= dict.fromkeys(batch.split_off, _CLOSED)
     for node in _nodes(batch.taken):

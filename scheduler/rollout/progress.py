@@ -1,20 +1,28 @@
 """Where each node stands in an upgrade, judged from the node and the ledger alone."""
 
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from models import keys
 from models.cluster.node import Node
-from models.history import HistoryEntry, Outcome
+from models.goal import DRAIN, REBOOT, Goal
+from models.history import Outcome
 from models.ledger import Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
-from models.upgrade import UpgradeRecord, UpgradeSpec
-from scheduler.claims.membership import Membership, members
+from models.spec import RebootCondition
+from models.upgrade import UpgradeRecord
+from scheduler.claims.membership import Membership, is_member, members
 from scheduler.common.memo import remembered
+from scheduler.drain.victims import work_on
 from scheduler.fleet.gates import OUT_OF_SCOPE, in_scope
-from scheduler.fleet.node_state import automation_refusal, driver_version, is_quarantined
+from scheduler.fleet.node_state import automation_refusal, awaits_repair, is_kept, is_parked, is_quarantined
+from scheduler.fleet.other_controllers import other_actor
+from scheduler.fleet.versions import has_reached, is_older, is_version, reboot_not_needed, version_of
 from scheduler.operators import backend_of
-from scheduler.rollout.precedence import Precedence, changed_driver
+from scheduler.rollout.changes import unfit_for
+from scheduler.rollout.precedence import Precedence, changed
+from scheduler.rollout.targets import target_version, unknown_before, way_back
 
 
 class NodeProgress(NamedTuple):
@@ -32,12 +40,22 @@ class _Course(NamedTuple):
     rolling_back: bool
     repeated: bool
     """Whether `retry` or `rollback` began this attempt."""
+    irreversible: tuple[str, ...]
+    only_if: RebootCondition | None
+    due_at: datetime
 
     @classmethod
     def of(cls, ledger: Ledger, record: UpgradeRecord) -> "_Course":
         precedence = Precedence.of(ledger, record)
         return cls(
-            precedence.upgrade, precedence, record.in_canary, record.rolling_back, record.take_quarantined
+            precedence.upgrade,
+            precedence,
+            record.in_canary,
+            record.rolling_back,
+            record.take_quarantined,
+            tuple(record.irreversible or ()),
+            record.spec.only_if,
+            record.due_at,
         )
 
 
@@ -59,11 +77,29 @@ def node_progress(
     for name, stall in ledger.stalls.items():
         if name in result and result[name].kind in ("pending", "active"):
             result[name] = NodeProgress("active" if result[name].kind == "active" else "blocked", stall.cause)
+    for other in ledger.upgrades.values() if record.spec.action != "drain" else ():
+        for name in room_needed(other):
+            if name in result and result[name].kind == "pending" and not is_kept(nodes[name]):
+                result[name] = NodeProgress("skipped", f"drain {other.spec.name} is about to take it")
     return result
 
 
+def room_needed(record: UpgradeRecord) -> list[str]:
+    """The nodes that a drain waits to take together. It would starve if others took each place that frees."""
+    return [] if record.result or record.paused else record.needs_room or []
+
+
+def has_work_for(
+    snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord, node: Node
+) -> bool:
+    """Whether the rollout would want the node, were its present claim to end well."""
+    course = _Course.of(ledger, record)
+    ours = is_member(snapshot, policy, node.name, course.upgrade)
+    return ours and not (_outcome(node, course) or _needs_nothing(snapshot, policy, node, course, sound=True))
+
+
 def superseded(snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord) -> dict[str, str]:
-    """The upgrade's nodes that have been given another driver since, which it leaves alone, and why."""
+    """The upgrade's nodes that have been given other versions since, which it leaves alone, and why."""
     nodes = members(snapshot, policy, ledger, record)
     reasons = _superseded.each(snapshot, policy, nodes, _Course.of(ledger, record))
     found = zip(nodes.values(), reasons, strict=True)
@@ -71,26 +107,10 @@ def superseded(snapshot: Snapshot, policy: Policy, ledger: Ledger, record: Upgra
 
 
 def changeable(snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord) -> dict[str, Node]:
-    """The upgrade's nodes whose driver is still its own to change."""
+    """The upgrade's nodes whose versions are still its own to change."""
     nodes = members(snapshot, policy, ledger, record)
     reasons = _superseded.each(snapshot, policy, nodes, _Course.of(ledger, record))
     return {name: node for (name, node), reason in zip(nodes.items(), reasons, strict=True) if not reason}
-
-
-def target_version(node: Node, record: UpgradeRecord) -> str | None:
-    """What the upgrade wants on the node; None when rolling back a node it never changed."""
-    return _version_before(node, record.spec) if record.rolling_back else record.spec.version
-
-
-def entries_for(node: Node, spec: UpgradeSpec | Membership) -> list[HistoryEntry]:
-    return [entry for entry in node.history if (entry.upgrade, entry.target) == (spec.name, spec.version)]
-
-
-def _version_before(node: Node, spec: UpgradeSpec | Membership) -> str | None:
-    for entry in reversed(entries_for(node, spec)):
-        if changed_driver(entry) and entry.previous != entry.target:
-            return entry.previous
-    return None
 
 
 @remembered
@@ -110,33 +130,76 @@ def _progress(
     if outcome := _outcome(node, course):
         return outcome
 
-    target = _version_before(node, upgrade) if course.rolling_back else upgrade.version
-    unknown = any(changed_driver(each) and not each.previous for each in entries_for(node, upgrade))
-    if target is None and unknown and not _superseded(snapshot, policy, node.name, course):
-        return NodeProgress(
-            "blocked", "its earlier driver is not known; upgrade it to the one it should have"
-        )
-    if target is None:
-        return NodeProgress("done", "not changed by this upgrade")
-    if not node.changed and target in (
-        driver_version(node, policy),
-        backend_of(snapshot, policy, node).reported_version(),
-    ):
-        return NodeProgress("done", f"already at {target}")
-    if reason := _superseded(snapshot, policy, node.name, course):
-        return NodeProgress("done", f"left alone: {reason}")
+    if upgrade.goal == DRAIN:
+        return _drain_progress(snapshot, policy, node, course, owner)
+    if settled := _needs_nothing(snapshot, policy, node, course, sound=not node.changed):
+        return settled
 
-    if in_scope(policy, node) and (unfit := backend_of(snapshot, policy, node).unfit_host()):
+    if in_scope(policy, node) and (unfit := unfit_for(snapshot, policy, node, upgrade.goal)):
         return NodeProgress("blocked", unfit)
-    if owner:
-        return NodeProgress("skipped", f"in use by {owner}")
-    if not in_scope(policy, node):
-        return NodeProgress("skipped", OUT_OF_SCOPE)
-    if rival := course.precedence.rival(node):
-        return NodeProgress("skipped", f"it belongs to upgrade {rival}, which has not finished")
+    if busy := _out_of_reach(policy, node, course, owner):
+        return NodeProgress("skipped", busy)
     ours = course.repeated and any(entry.upgrade == upgrade.name for entry in node.history)
     reason = automation_refusal(node, take_quarantined=ours)
     return NodeProgress("skipped", reason) if reason else NodeProgress("pending")
+
+
+def _needs_nothing(
+    snapshot: Snapshot, policy: Policy, node: Node, course: _Course, *, sound: bool
+) -> NodeProgress | None:
+    """A node that is not `sound` has a change that nobody validated, so its versions prove nothing."""
+    upgrade = course.upgrade
+    target = way_back(node, upgrade, course.irreversible) if course.rolling_back else upgrade.goal
+    if target is None:
+        unknown = unknown_before(node, upgrade, course.irreversible)
+        if unknown and not _superseded(snapshot, policy, node.name, course):
+            remedy = "upgrade it to the one it should have"
+            return NodeProgress("blocked", f"its earlier {unknown[0]} is not known; {remedy}")
+        stays = way_back(node, upgrade, ())
+        reason = f"{', '.join(stays.versions)} cannot be undone" if stays else "not changed by this upgrade"
+        return NodeProgress("done", reason)
+    if target == REBOOT:
+        spared = reboot_not_needed(node, course.only_if, course.precedence.asked_at, course.due_at)
+        return NodeProgress("done", spared) if spared and sound else None
+    if sound and _is_at(snapshot, policy, node, target):
+        return NodeProgress("done", f"already at {target}")
+    later = _superseded(snapshot, policy, node.name, course)
+    return NodeProgress("done", f"left alone: {later}") if later else None
+
+
+def _is_at(snapshot: Snapshot, policy: Policy, node: Node, target: Goal) -> bool:
+    if has_reached(policy, node, target):
+        return True
+    reported = target.driver and target.driver == backend_of(snapshot, policy, node).reported_version()
+    return bool(reported and (not target.steps or has_reached(policy, node, Goal.of(target.steps))))
+
+
+def _drain_progress(
+    snapshot: Snapshot, policy: Policy, node: Node, course: _Course, owner: str | None
+) -> NodeProgress:
+    """Unlike other goals, it takes a node that is NotReady or that someone else has cordoned."""
+    held = node.hold == keys.drain_hold(course.upgrade.name) and node.unschedulable
+    if held != course.rolling_back:
+        return NodeProgress("done", "held" if held else "not held by this drain")
+    if busy := _out_of_reach(policy, node, course, owner) or (not held and other_actor(node)):
+        return NodeProgress("skipped", busy)
+    if held or (node.ready and not is_parked(node)):
+        return NodeProgress("pending")
+    if is_kept(node) or awaits_repair(node):
+        return NodeProgress("skipped", f"{node.state}: {node.reason}")
+    if work_on(snapshot, policy, node.name).victims:
+        state = node.state if is_parked(node) else "NotReady"
+        return NodeProgress("blocked", f"it is {state} and still has work; drain it, or leave it out")
+    return NodeProgress("done", f"{node.state} and empty") if is_parked(node) else NodeProgress("pending")
+
+
+def _out_of_reach(policy: Policy, node: Node, course: _Course, owner: str | None) -> str | None:
+    if owner:
+        return f"in use by {owner}"
+    if not in_scope(policy, node):
+        return OUT_OF_SCOPE
+    rival = course.precedence.rival(node)
+    return rival and f"it belongs to upgrade {rival}, which has not finished"
 
 
 def _outcome(node: Node, course: _Course) -> NodeProgress | None:
@@ -158,23 +221,24 @@ def _outcome(node: Node, course: _Course) -> NodeProgress | None:
 def _superseded(snapshot: Snapshot, policy: Policy, name: str, course: _Course) -> str | None:
     node = snapshot.get(Node, name)
     assert node
-    loaded = driver_version(node, policy)
-    if reason := course.precedence.superseded(node, loaded):
+    if reason := course.precedence.superseded(policy, node):
         return reason
-    if not course.repeated or node.changed or loaded in (None, course.upgrade.version):
+    if not course.repeated or node.changed:
         return None
     # What follows finds the changes that were made without gpurefit: by hand, or with a new image.
-    last = next(filter(changed_driver, reversed(node.history)), None)
-    if last and course.upgrade.made(last) and last.outcome == Outcome.UPGRADED and last.target != loaded:
-        return f"someone has since taken it to {loaded}"
+    goal = course.upgrade.goal
+    last = next((entry for entry in reversed(node.history) if changed(entry, goal)), None)
+    ours = last and course.upgrade.made(last) and last.outcome == Outcome.UPGRADED and last.target
     joined_later = node.created_at and node.created_at > course.precedence.asked_at
-    if joined_later and not course.rolling_back and _numbers(loaded) > _numbers(course.upgrade.version):
-        return f"it joined later, with {loaded}"
+    for part, wanted in goal.versions.items():
+        present, left_at = version_of(policy, node, part), Goal(ours or "").versions.get(part)
+        if present is None or is_version(part, present, wanted):
+            continue
+        if left_at and not is_version(part, present, left_at):
+            return f"someone has since taken it to {Goal.of({part: present})}"
+        if joined_later and not course.rolling_back and is_older(wanted, present):
+            return f"it joined later, with {Goal.of({part: present})}"
     return None
-
-
-def _numbers(version: str | None) -> list[int]:
-    return [int(part) for part in (version or "").split(".") if part.isdecimal()]
 
 
 def _activity(node: Node) -> str:

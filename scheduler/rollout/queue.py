@@ -9,6 +9,8 @@ from itertools import chain, filterfalse
 from operator import attrgetter
 from typing import NamedTuple, Self
 
+from models import keys
+from models.cluster.node import Node, Taint
 from models.ledger import Claim, Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
@@ -17,12 +19,13 @@ from models.values import format_duration
 from scheduler.claims.budget import Budget
 from scheduler.drain.blocker import Blocker, in_force
 from scheduler.fleet.gates import is_urgent
-from scheduler.fleet.node_state import has_no_schedule_taint, is_quarantined
+from scheduler.fleet.node_state import is_parked
 from scheduler.fleet.windows import last_start, next_start
 from scheduler.placement.candidates import Candidate, candidate_of, candidates_of, together
 from scheduler.placement.what_if import WhatIf
 from scheduler.rollout.allowances import Allowances
 from scheduler.rollout.ranking import Ranking
+from scheduler.rollout.schedule import opens_at
 
 # Nodes take longer than expected more often than not.
 _DEADLINE_MARGIN = 1.25
@@ -49,7 +52,7 @@ class CandidateQueue:
     """Trials like `what_if`'s, in which the nodes that are claimed now are back in service."""
     blocked: Mapping[str, str]
     quarantined: Sequence[Candidate]
-    """Nodes that `retry` or `rollback` takes out of quarantine. They are not among `candidates`."""
+    """Nodes that are out already: quarantined, kept for it, or to be released. They are not `candidates`."""
     candidates: Sequence[Candidate]
     """Those that are not blocked."""
     delayed: Mapping[Candidate, Blocker]
@@ -73,7 +76,8 @@ class CandidateQueue:
         urgent = is_urgent(policy, record.spec) if record.spec.name in ledger.upgrades else record.spec.urgent
         self.calendar = _without_windows(policy) if urgent else policy
         nodes = snapshot.nodes
-        retaken = [name for name in pending if is_quarantined(nodes[name])] if record.take_quarantined else []
+        retaken = [name for name in pending if is_parked(nodes[name])]
+        self.opens_at = opens_at(snapshot, policy, record, pending)
         self.quarantined = [candidate_of(snapshot, policy, (name,)) for name in sorted(retaken)]
         self.budget = Budget(snapshot, policy, ledger, record.spec)
         self.at_rest = self.budget.after_returning([*ledger.claims, *retaken])
@@ -81,16 +85,18 @@ class CandidateQueue:
         self.what_if_later = (
             WhatIf(snapshot, policy, returning=ledger.claims) if ledger.claims else self.what_if
         )
-        splitting = policy.scheduling.split_gangs
-        self.closed = (
-            {name for name in pending if has_no_schedule_taint(nodes.get(name))} if splitting else set()
-        )
+        self._splits = policy.scheduling.split_gangs and record.spec.action != "drain"
+        self.closed = {name for name in pending if self._splits and _is_closed(nodes[name], record)}
         self.allowances = Allowances(snapshot, drains_under_way=bool(ledger.claims))
         self._named = frozenset(record.spec.first)
         self._capacity_refusals: dict[Candidate, str | None] = {}
         self._reckoned: _Reckoning | None = None
         self._is_future = self._sorted_for_canary = False
-        self._sort_out(candidates_of(snapshot, policy, set(pending).difference(retaken), self.closed))
+        in_service = set(pending).difference(retaken)
+        if record.spec.action == "drain" and in_service:
+            self._sort_out([candidate_of(snapshot, policy, tuple(sorted(in_service)))])
+        else:
+            self._sort_out(candidates_of(snapshot, policy, in_service, self.closed))
 
     def later(
         self,
@@ -170,10 +176,12 @@ class CandidateQueue:
             return f"no maintenance window is as long as the {needed} that it needs with checkpoint notice"
         if not too_large or len(candidate.nodes) == 1:
             return too_large
+        if self.record.spec.action == "drain":
+            return f"a drain takes its {len(candidate.nodes)} nodes together or not at all: {too_large}"
         parts = together(self.snapshot, self.policy, candidate.nodes)
         if any(self.at_rest.refusal(part, "upgrade") for part in parts):
             return f"cannot take {candidate.describe()}: {too_large}"
-        if not self.policy.scheduling.split_gangs:
+        if not self._splits:
             remedy = "raise the budget, or set scheduling.splitGangs"
             return f"cannot take {candidate.describe()}: {too_large}; {remedy}"
         return None
@@ -236,7 +244,8 @@ class CandidateQueue:
     def evictions_begin(self, candidates: Collection[Candidate], *, canary: bool) -> datetime:
         """The last moment from which evicting what still runs lets the upgrade meet its deadline."""
         deadline, spec = self.record.deadline, self.record.spec
-        if deadline is None or deadline <= self.now or not candidates:
+        # A drain's `startAt` has been allowed for by `opens_at`.
+        if deadline is None or spec.deadline is None or deadline <= self.now or not candidates:
             return self.now
         waves = self._waves_for(candidates) + canary
         each = self.policy.upgrade.node_duration + max(map(attrgetter("notice"), candidates))
@@ -252,6 +261,11 @@ class CandidateQueue:
         return (
             waves if self.policy.drain.force_after_timeout else self.allowances.waves_for(candidates, waves)
         )
+
+
+def _is_closed(node: Node, record: UpgradeRecord) -> bool:
+    """Under its own NoSchedule taint. A drain that is due sets one too."""
+    return Taint(key=keys.OUTDATED_TAINT, value=record.spec.name, effect="NoSchedule") in node.taints
 
 
 def _without_windows(policy: Policy) -> Policy:

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from models.ledger import Ledger
 from models.policy import Policy
-from scheduler.rollout.assessment import Rollout
+from scheduler.rollout.state import Rollout
 
 # So that a look which comes late does not slow the rollout.
 _CATCH_UP = 4

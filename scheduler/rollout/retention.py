@@ -25,6 +25,8 @@ def forget_refusal(ledger: Ledger, name: str) -> str | None:
     """A claim learns from its upgrade's record that it is no longer wanted."""
     if name in ledger.upgrades and not ledger.upgrades[name].result:
         return f"upgrade {name} has not ended; abort it first"
+    if name in ledger.upgrades and ledger.upgrades[name].holds_nodes:
+        return f"drain {name} still holds nodes; run `gpurefit rollout release {name}` first"
     held = [node for node, claim in ledger.claims.items() if claim.upgrade == name]
     return f"upgrade {name} still holds {some(held)}" if held else None
 
@@ -37,7 +39,7 @@ def size_refusal(ledger: Ledger, spec: UpgradeSpec) -> str | None:
         return None
     return (
         f"the spec takes {needed // 1024 + 1} KiB, and the running upgrades leave {free // 1024} KiB of the "
-        "ledger; shorten `first`, or wait for one of them to end"
+        "ledger; shorten `first` or `nodes`, or wait for one of them to end"
     )
 
 

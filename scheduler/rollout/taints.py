@@ -8,7 +8,7 @@ from models.policy import Policy
 from models.snapshot import Index, Snapshot
 from scheduler.common.memo import remembered
 from scheduler.fleet.node_state import has_no_schedule_taint
-from scheduler.rollout.assessment import Rollout
+from scheduler.rollout.state import Rollout
 
 
 class TaintChanges(NamedTuple):
@@ -23,9 +23,12 @@ def taint_changes(snapshot: Snapshot, policy: Policy, rollout: Rollout) -> Taint
     name, active = rollout.record.spec.name, rollout.nodes["active"].keys() | rollout.starting
     tainted, closed = (set(snapshot.find(index, name)) for index in (_TAINTED, _CLOSED))
     # Until the canary has passed, and while something is wrong, the new driver is not the better place.
-    if policy.upgrade.steer and rollout.phase == "running":
+    ahead = rollout.phase == "scheduled" and rollout.record.spec.action == "drain"
+    if policy.upgrade.steer and (rollout.phase == "running" or ahead):
         waiting = (rollout.nodes["waiting"].keys() | rollout.nodes["blocked"].keys()) - active
     else:
+        waiting = set()
+    if rollout.record.spec.action == "drain" and rollout.record.rolling_back:
         waiting = set()
     worthwhile = tainted or rollout.record.deadline or any(_has_work.each(snapshot, policy, waiting | active))
     # Another upgrade's taint steers as well as ours, and that upgrade would only put it back.

@@ -1,7 +1,6 @@
 """What a test can do with its lab, beyond what any `Lab` offers."""
 
 import itertools
-import json
 import signal
 import subprocess
 import time
@@ -20,6 +19,7 @@ from lab.directory import log_tail, read_json_lines
 from lab.instance import Lab
 from lab.objects import is_finished, is_ready, is_terminating, operand
 from lab.processes import python_module
+from lab.referee.timeline import ledger_content
 from lab.referee.verdict import Violation, judge
 from tests.harness import admission, workloads
 from tests.harness.forks import fork_gpurefit
@@ -97,9 +97,9 @@ class LabFixture(Lab):
         return sorted(found, key=lambda event: int(event["metadata"]["resourceVersion"]))
 
     def ledger(self) -> Object:
-        """`ledger.json`, with `stop` added; empty of claims and upgrades if there is no ledger yet."""
+        """The ledger, with `stop` added; empty of claims and upgrades if there is no ledger yet."""
         data = (self.api.find(f"{ENGINE_CONFIG_MAPS}/{names.LEDGER}") or {}).get("data", {})
-        ledger = json.loads(data.get("ledger.json") or "{}")
+        ledger = ledger_content(data)
         return {"claims": {}, "upgrades": {}, **ledger, "stop": data.get("stop", "")}
 
     def journal_events(self, node: str) -> list[str]:

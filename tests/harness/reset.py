@@ -45,7 +45,11 @@ def reset(lab: Lab, nodes: int, dra: bool, backend: str = "host") -> None:
     _empty(lab, _POD_MAKERS)
     while _empty(lab, _POD_MAKERS + _OTHER_KINDS + crds.installed_collections(lab.api)):
         pass
-    ledger = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"ledger.json": "{}", "stop": ""}}
+    ledger = {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "data": {"ledger.json": "{}", "rollouts.json": "{}", "stop": ""},
+    }
     lab.api.apply(ledger | {"metadata": {"name": names.LEDGER, "namespace": names.ENGINE_NAMESPACE}})
     cluster.write_policy(lab.api, cluster.lab_policy())
     for namespace in {event["metadata"]["namespace"] for event in lab.api.items("/api/v1/events")}:

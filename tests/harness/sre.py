@@ -15,6 +15,8 @@ from lab import names
 from tests.harness.fixture import LabFixture
 
 OLD, NEW = names.INITIAL_DRIVER, "580.65.06"
+OLD_KERNEL, OLD_FIRMWARE = names.INITIAL_STEPS["kernel"], names.INITIAL_STEPS["firmware"]
+KERNEL, FIRMWARE = {"name": "kernel", "version": "6.8.0-60"}, {"name": "firmware", "version": "96.00.bc"}
 
 
 def run_cli(*arguments, input=b"", env=None) -> CompletedProcess:
@@ -53,6 +55,31 @@ class Sre:
     def start(self, *flags, exits: int | None = 0, **spec) -> CompletedProcess:
         spec = {"name": "q1", "version": NEW, "nodeSelector": {names.POOL: "gpu"}} | spec
         return self("upgrade", "start", "-f", "-", *flags, input=json.dumps(spec), exits=exits)
+
+    def roll_out(self, *flags, exits: int | None = 0, **spec) -> CompletedProcess:
+        """Starts a spec that has only these keys and a name."""
+        return self(
+            "rollout", "start", "-f", "-", *flags, input=json.dumps({"name": "q1"} | spec), exits=exits
+        )
+
+    def plan(self, **spec):
+        return self.json("rollout", "plan", "-f", "-", input=json.dumps({"name": "q1"} | spec))
+
+    def until_phase(self, phase: str, name: str = "q1"):
+        __tracebackhide__ = True
+        reached = lambda: (status := self.status(name))["phase"] == phase and status  # noqa: E731
+        return self.lab.wait_for(reached, f"upgrade {name} to be {phase}")
+
+    def versions(self, step: str) -> list[str | None]:
+        return [node["metadata"]["annotations"].get(f"lab/{step}-version") for node in self.lab.nodes()]
+
+    def changes(self, node: str) -> list[str]:
+        """What was done to the host, in order."""
+        done = (each for each in self.lab.journal(node) if each["event"] in ("install", "boot"))
+        return [each.get("step", "driver") if each["event"] == "install" else "boot" for each in done]
+
+    def times_out_of_service(self, node: str) -> int:
+        return self.lab.states(node).count(None) - 1
 
     def start_on(self, node: str, *flags, **spec) -> CompletedProcess:
         return self.start(*flags, nodeSelector={"kubernetes.io/hostname": node}, **spec)

@@ -4,7 +4,7 @@ import pytest
 
 from models import keys
 from models.upgrade import UpgradeRecord, UpgradeSpec
-from scheduler.rollout.assessment import Rollout
+from scheduler.rollout.state import Rollout
 from scheduler.rollout.taints import taint_changes
 from tests.builders import NOW, node, pod, snapshot_of
 from tests.scheduler.scenes import DEFAULTS

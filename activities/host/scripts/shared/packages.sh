@@ -1,4 +1,4 @@
-# What both installers do with apt and dnf. The installer defines built(), driver_names() and $family.
+# What the installers do with apt and dnf. Each defines driver_names() and $family, and those of drivers built().
 
 # One stream keeps the cause of a failure last in the log.
 exec </dev/null >&2 3>&-
@@ -181,7 +181,9 @@ elif command -v dnf >/dev/null; then
 else
     die "this host has neither apt nor dnf"
 fi
-kernel=$(uname -r)
+# Modules are built for the kernel that will boot. A kernel step leaves its name here until the reboot.
+next_kernel=/run/gpurefit/next-kernel
+kernel=$(cat "$next_kernel" 2>/dev/null || uname -r)
 stale=
 download_only=${GPUREFIT_DOWNLOAD_ONLY:-}
 trap 'die "interrupted"' HUP INT TERM

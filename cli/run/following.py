@@ -1,0 +1,63 @@
+"""Follows a rollout to its end, and turns that into an exit code."""
+
+import asyncio
+from datetime import UTC, datetime
+
+import typer
+
+from cli.options import Format
+from cli.run.command import Failure
+from cli.views.text import note
+from cli.views.upgrade import UpgradeView, progress_display
+from kube.cluster import Cluster
+from models.upgrade import GOOD_ENDS, UpgradeRecord, UpgradeStatus
+from scheduler.common.text import counted
+from scheduler.rollout.assessment import assess
+
+_FRAME_SECONDS = 0.25
+
+
+async def follow(cluster: Cluster, name: str, output: Format, *, until_idle: bool = False) -> UpgradeStatus:
+    """Shows the upgrade until it ends, or until it has paused itself and needs a person."""
+    with progress_display(output) as show:
+        while True:
+            if record := cluster.ledger.cached.upgrades.get(name):
+                view = view_of(cluster, record)
+                needs_person = record.paused and (record.paused_itself or until_idle)
+                at_work = view.rollout.nodes["active"].keys() - cluster.ledger.cached.stalls.keys()
+                if record.result or (needs_person and not at_work):
+                    show(view, True)
+                    return view.status
+                show(view, False)
+            await asyncio.sleep(_FRAME_SECONDS + len(cluster.snapshot.nodes) / 2500)
+
+
+async def attach(cluster: Cluster, name: str, output: Format, *, until_idle: bool = False) -> UpgradeStatus:
+    try:
+        return await follow(cluster, name, output, until_idle=until_idle)
+    except asyncio.CancelledError:
+        note(f"Detached; the upgrade goes on. To follow it again: gpurefit upgrade status {name} --watch")
+        raise typer.Exit from None
+
+
+def view_of(cluster: Cluster, record: UpgradeRecord) -> UpgradeView:
+    now = datetime.now(UTC)
+    rollout = assess(cluster.snapshot, cluster.policy, cluster.ledger.cached, record, now)
+    return UpgradeView(
+        record.result or rollout.status(),
+        rollout,
+        cluster.snapshot,
+        cluster.policy,
+        now,
+        cluster.ledger.cached,
+    )
+
+
+def exit_unless_well(ending: UpgradeStatus, strict: bool) -> None:
+    if ending.phase not in GOOD_ENDS:
+        raise Failure(f"upgrade {ending.name} is {ending.phase}: {ending.reason}")
+    if strict and ending.skipped:
+        example = f"{ending.skipped[0].node}: {ending.skipped[0].reason}"
+        raise Failure(
+            f"upgrade {ending.name} skipped {counted(ending.counts['skipped'], 'node')} ({example})"
+        )

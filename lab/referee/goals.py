@@ -1,0 +1,38 @@
+"""What a rollout's spec asks for, and of which nodes."""
+
+from lab.api import Object
+from lab.referee.timeline import matches
+
+
+def goal_text(spec: Object) -> str:
+    """As the claims that go forward spell it."""
+    parts = [f"{step['name']}={step['version']}" for step in spec.get("steps", [])]
+    if not parts:
+        return str(spec.get("version") or spec.get("action"))
+    return ",".join(parts + ([f"driver={spec['version']}"] if spec.get("version") else []))
+
+
+def is_at(facts: Object, goal: str) -> bool:
+    """Whether a node has a goal's versions. An action has none to lack."""
+    if goal in ("reboot", "drain", "release"):
+        return True
+    for step, _, version in (part.rpartition("=") for part in goal.split(",")):
+        has = facts["driver"] if step in ("", "driver") else facts["steps"].get(f"lab/{step}-version")
+        if has != version.removesuffix("-generic"):
+            return False
+    return True
+
+
+def selects(spec: Object, facts: Object) -> bool:
+    labels = facts.get("labels", {})
+
+    def holds(term: Object) -> bool:
+        found = labels.get(term["key"]) in term["values"] if term.get("values") else term["key"] in labels
+        return found == (term["operator"] in ("In", "Exists"))
+
+    named = facts["name"] in spec.get("nodes", [facts["name"]])
+    return (
+        named
+        and matches(spec.get("nodeSelector") or {}, facts)
+        and all(map(holds, spec.get("matchExpressions", [])))
+    )

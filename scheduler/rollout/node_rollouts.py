@@ -1,0 +1,84 @@
+"""What a NodeRollout object asks of the ledger: to start its rollout, to edit it, or to end it."""
+
+from datetime import datetime
+from typing import Literal
+
+from models import keys
+from models.cluster.node_rollout import NodeRollout
+from models.document import InputError, validate
+from models.ledger import Ledger
+from models.policy import Policy
+from models.snapshot import Snapshot
+from models.spec import EDITABLE
+from models.upgrade import Source, UpgradeRecord, UpgradeSpec
+from scheduler.rollout.admission import edit_refusal, other_goal
+from scheduler.rollout.commands import obeyed
+
+PAUSED = "paused by its NodeRollout"
+
+
+def spec_of(item: NodeRollout) -> UpgradeSpec | str:
+    """The spec, or what is wrong with it. As in a file, `canary:` alone means one node."""
+    spec = item.spec | ({"canary": {}} if item.spec.get("canary", {}) is None else {})
+    if blank := next((key for key, value in spec.items() if value is None), None):
+        return f"{blank}: has nothing after it; give it a value, or remove the key"
+    spec.pop("paused", None)
+    if spec.setdefault("name", item.name) != item.name:
+        return "name: must be left out, or equal metadata.name"
+    try:
+        return validate(UpgradeSpec, spec)
+    except InputError as error:
+        return str(error)
+
+
+def record_of(ledger: Ledger, item: NodeRollout) -> UpgradeRecord | None:
+    """Its rollout: the one that it started, or a running one with its name and its goal."""
+    record, spec = ledger.upgrades.get(item.name), spec_of(item)
+    if record is None or (record.source and record.source.uid == item.uid):
+        return record
+    same = isinstance(spec, UpgradeSpec) and not other_goal(record.spec, spec)
+    # A worker of release 0.1.0 drops the record's source.
+    return record if same and (not record.result or has_started(item)) else None
+
+
+def has_started(item: NodeRollout) -> bool:
+    return bool(item.status.get("startedAt"))
+
+
+def repeat_refusal(ledger: Ledger, name: str, source: str | None) -> str | None:
+    """Two workers may each start an object's rollout, and the first may be over before the second."""
+    record = ledger.upgrades.get(name)
+    return f"{name} has run already" if record and record.source and record.source.uid == source else None
+
+
+def followed(snapshot: Snapshot, policy: Policy, ledger: Ledger, item: NodeRollout, now: datetime) -> Ledger:
+    """The ledger, once the object's running rollout obeys it. A spec that is refused can still pause it."""
+    record, spec = record_of(ledger, item), spec_of(item)
+    if record is None or record.result:
+        return ledger
+    known = record.source.generation if record.source and record.source.uid == item.uid else 0
+    if item.generation < known:
+        return ledger
+    record = record.model_copy(update={"source": Source(uid=item.uid, generation=item.generation)})
+    if item.deleted_at:
+        # A drain that is returning its nodes is to finish that.
+        if not (record.spec.action == "drain" and record.rolling_back):
+            return ledger.with_upgrade(obeyed(snapshot, policy, ledger, record, "abort", now))
+    elif isinstance(spec, UpgradeSpec) and not edit_refusal(record, spec):
+        record.spec = record.spec.model_copy(update={name: getattr(spec, name) for name in EDITABLE})
+        if record.asking and item.annotations.get(keys.APPROVE) == record.asking:
+            record = obeyed(snapshot, policy, ledger, record, "approve", now)
+    ours, wanted = (record.paused or "").startswith(PAUSED), item.spec.get("paused") and not item.deleted_at
+    if wanted and not ours:
+        reason = "; before that, ".join(filter(None, [PAUSED, record.paused]))
+        record = record.with_pause(reason, now, itself=False)
+    elif ours and not wanted:
+        record = obeyed(snapshot, policy, ledger, record, "resume", now)
+    return ledger.with_upgrade(record)
+
+
+def deletion_step(record: UpgradeRecord | None) -> Literal["wait", "release", "go"]:
+    """For an object that is being deleted. A node that fails its release stays held."""
+    if record and not record.result:
+        return "wait"
+    return "release" if record and record.holds_nodes and not record.rolling_back else "go"

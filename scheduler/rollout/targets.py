@@ -1,0 +1,44 @@
+"""What a rollout wants of one node: its goal, or on the way back, what the node had before."""
+
+from collections.abc import Collection
+
+from models import keys
+from models.cluster.node import Node
+from models.goal import DRAIN, RELEASE, Goal
+from models.history import HistoryEntry
+from models.upgrade import UpgradeRecord, UpgradeSpec
+from scheduler.claims.membership import Membership
+from scheduler.fleet.versions import is_version
+from scheduler.rollout.precedence import changed
+
+
+def target_version(node: Node, record: UpgradeRecord) -> Goal | None:
+    """None when going back with a node that it never changed."""
+    return way_back(node, record.spec, record.irreversible or ()) if record.rolling_back else record.spec.goal
+
+
+def entries_for(node: Node, spec: UpgradeSpec | Membership) -> list[HistoryEntry]:
+    ours = spec.name, spec.goal
+    return [entry for entry in node.history if (entry.upgrade, entry.target) == ours]
+
+
+def way_back(node: Node, spec: UpgradeSpec | Membership, irreversible: Collection[str]) -> Goal | None:
+    goal = spec.goal
+    if goal == DRAIN:
+        return RELEASE if node.hold == keys.drain_hold(spec.name) else None
+    earlier = {
+        name: before
+        for entry in entries_for(node, spec)
+        if changed(entry, goal)
+        for name, before in entry.before.items()
+        if name in goal.versions and not is_version(name, before, goal.versions[name])
+    }
+    names = [name for name in goal.versions if name in earlier and name not in irreversible]
+    return Goal.of({name: earlier[name] for name in names}) or None
+
+
+def unknown_before(node: Node, spec: Membership, irreversible: Collection[str]) -> list[str]:
+    """What the rollout may have changed on the node, without knowing the version that it replaced."""
+    entries = [entry for entry in entries_for(node, spec) if changed(entry, spec.goal)]
+    names = (name for name in spec.goal.versions if name not in irreversible)
+    return [name for name in names if any(name not in entry.before for entry in entries)]
