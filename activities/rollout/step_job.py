@@ -21,11 +21,12 @@ async def run_in_job(
     command: Sequence[str],
     env: dict[str, str],
     deadline: datetime,
+    args: Sequence[str] = (),
 ) -> str:
     """Returns its termination message. A Job that has not ended by the deadline raises Abandoned."""
     spec = deepcopy(spec)
     container = spec["template"]["spec"]["containers"][0]
-    container |= {"command": [*map(literal, command)], "args": []}
+    container |= {"command": [*map(literal, command)], "args": [*args]}
     container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     try:
         await job.start_on_node(await claimed.current(), spec, env)

@@ -105,7 +105,7 @@ class StepActivities(Activities):
                 if definition.job:
                     job = NodeJob(claimed, "install", f"{node.boot_id}/{change}")
                     await run_in_job(
-                        claimed, job, definition.job, [*command, change.version], env, step.deadline
+                        claimed, job, definition.job, command, env, step.deadline, [change.version]
                     )
                 else:
                     task = detached(claimed, "install", node, command, change.version, env)

@@ -16,6 +16,7 @@ from rich.text import Text
 
 from cli.options import Format
 from cli.views.text import print_json, printable, say
+from models.goal import Goal
 from models.ledger import Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
@@ -64,8 +65,10 @@ class UpgradeView:
     def headline(self) -> str:
         status = self.status
         reason = f": {status.reason}" if status.reason else ""
-        direction = "back from" if self.rollout.record.rolling_back else "to"
-        return f"Upgrade {status.name} {direction} {status.version}, {status.phase}{reason}"
+        direction, goal = "back from" if self.rollout.record.rolling_back else "to", Goal(status.version)
+        return (
+            f"Upgrade {status.name} {direction} {goal.words if goal.steps else goal}, {status.phase}{reason}"
+        )
 
     def progress(self) -> str:
         counts = self.status.counts

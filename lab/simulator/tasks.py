@@ -148,10 +148,10 @@ async def _run_installer(task: Task) -> Exit:
 
 
 async def _run_step(task: Task, step: str, version: str) -> Exit:
-    """The faults spare the kernel, so that a later step has something to undo, and spare the way back."""
+    """The faults strike only new firmware, so that the way back works."""
     host = task.host
     await _take(lambda: host.seconds("install"))
-    forward = step != "kernel" and version != host.steps.version(step)
+    forward = step == "firmware" and version != host.steps.version(step)
     if forward and host.suffers(Fault.FAILED_STEP):
         task.note("install-failed", step=step, version=version)
         return Exit(1, f"the device refused {step} {version}")

@@ -113,7 +113,7 @@ class _Assessment:
             self._pause(reason)
         elif unread:
             self.rollout.unread = unread
-            self._await(f"asking {counted(len(unread), 'node')} what they have")
+            self._await(f"asking {counted(len(unread), 'node')} for the present state")
         elif strangers := schedule.unapproved(self.policy, record, nodes["waiting"]):
             self._ask_for_approval(strangers)
         elif early:

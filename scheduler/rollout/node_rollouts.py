@@ -19,7 +19,9 @@ PAUSED = "paused by its NodeRollout"
 
 def spec_of(item: NodeRollout) -> UpgradeSpec | str:
     """The spec, or what is wrong with it. As in a file, `canary:` alone means one node."""
-    spec = item.spec | ({"canary": {}} if item.spec.get("canary", {}) is None else {})
+    spec: dict[str, object] = {
+        key: {} if (key, value) == ("canary", None) else value for key, value in item.spec.items()
+    }
     if blank := next((key for key, value in spec.items() if value is None), None):
         return f"{blank}: has nothing after it; give it a value, or remove the key"
     spec.pop("paused", None)

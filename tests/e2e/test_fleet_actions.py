@@ -60,6 +60,8 @@ def test_a_drain_takes_all_or_none_and_holds_them_until_one_release(lab, sre):
     assert "is held by drain q1" in sre.roll_out(name="q2", exits=2, **PAIR).stderr
 
     lab.inject(N0, "power-cycle")
+    lab.wait_for(lambda: sre.boots(N0), "the work on the rack")
+    lab.wait_for_fleet()
     lab.set_policy(
         budget={"maxUnavailable": 2}, scheduling={"freezes": [{"start": after(-9), "end": after(900)}]}
     )
@@ -112,9 +114,10 @@ def test_a_rollout_waits_for_its_time_which_can_be_edited(lab, sre):
     assert sre.plan(**spec)["waves"][0]["start"][:19] == spec["startAt"][:19]
     sre.roll_out(**spec)
     sre.until_phase("scheduled")
-    edit = lambda exits=0, **changes: sre(
-        "rollout", "edit", "-f", "-", input=json.dumps(spec | changes), exits=exits
-    )
+
+    def edit(exits=0, **changes):
+        return sre("rollout", "edit", "-f", "-", input=json.dumps(spec | changes), exits=exits)
+
     assert "cannot change" in edit(version="590.44.01", exits=2).stderr
     assert lab.states(N0) == [None]
     edit(startAt=after(1), deadline=after(3600))

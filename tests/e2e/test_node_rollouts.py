@@ -27,7 +27,7 @@ def message(status):
 
 
 def test_apply_and_wait_are_enough_and_applying_again_does_nothing(lab, sre):
-    lab.start_worker("second")
+    lab.start_worker("worker-2")
     apply(lab, action="reboot")
     status = wait(lab, "condition=Complete")
     assert (status["observedGeneration"], status["progress"], sre.cordoned()) == (1, "2/2", [])

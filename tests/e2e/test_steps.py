@@ -46,13 +46,10 @@ def test_each_node_gets_what_it_lacks_in_one_drain_and_rollback_takes_all_back(l
     ],
 )
 def test_a_failure_is_undone_in_reverse(lab, sre, fault, cause, changes):
-    # The fault strikes the first step after the kernel whose version changes.
     lab.set_policy(steps={"nic": NIC})
     lab.annotate(N0, {"lab/nic-version": "1.0"})
-    lab.annotate(N0, {"lab/install-seconds": "1"})
-    sre.roll_out(version=NEW, steps=[{"name": "nic", "version": "2.0"}, FIRMWARE, KERNEL])
-    lab.wait_for(lambda: sre.versions("nic") == ["2.0"], "the first steps")
     lab.inject(N0, fault)
+    sre.roll_out(version=NEW, steps=[{"name": "nic", "version": "2.0"}, FIRMWARE, KERNEL])
     result = sre.result()
     assert result["phase"] == "incomplete" and cause in result["failed"][0]["reason"]
     assert (sre.changes(N0), sre.cordoned(), sre.drivers()) == (changes.split(), [], [OLD])
