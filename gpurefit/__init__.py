@@ -16,6 +16,7 @@ from models.pod_init import PodInitStatus
 from models.policy import Policy
 from models.repair import RemediationSpec
 from models.snapshot import Snapshot
+from models.spec import Expression, RebootCondition, StepSpec
 from models.steps import MaintenanceSpec, NodeStatus, NodeUpgradeSpec
 from models.upgrade import Canary, Command, NodeNote, Phase, UpgradeRecord, UpgradeSpec, UpgradeStatus
 from scheduler.claims.budget import Budget
@@ -48,6 +49,7 @@ __all__ = [
     "DrainState",
     "DrainStep",
     "Driver",
+    "Expression",
     "Failure",
     "Gang",
     "GpuUse",
@@ -73,6 +75,7 @@ __all__ = [
     "PowerBackend",
     "Quorum",
     "Reader",
+    "RebootCondition",
     "RemediationSpec",
     "Removal",
     "RepairHandle",
@@ -80,6 +83,7 @@ __all__ = [
     "Snapshot",
     "Start",
     "State",
+    "StepSpec",
     "UpgradeHandle",
     "UpgradeRecord",
     "UpgradeSpec",

@@ -161,3 +161,27 @@ class UpgradeSpec(Input):
         if self.start_at and isinstance(self.deadline, datetime) and self.deadline <= self.start_at:
             raise ValueError("deadline: must be later than startAt")
         return self
+
+
+class SpecOrManifest(UpgradeSpec):
+    """Also reads a whole NodeRollout, in which `canary:` alone means one node, as it does in a spec."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unwrapped(cls, data: object) -> object:
+        match data:
+            case {"kind": "NodeRollout", "metadata": {"name": name}, "spec": dict(spec)}:
+                fields: dict[str, object] = {key: value for key, value in spec.items() if key != "paused"}
+            case _:
+                return data
+        if fields.get("canary", True) is None:
+            fields["canary"] = {}
+        if blank := next((key for key, value in fields.items() if value is None), None):
+            raise ValueError(f"{blank}: has nothing after it; give it a value, or remove the key")
+        if fields.setdefault("name", name) != name:
+            raise ValueError("name: must be left out, or equal metadata.name")
+        return fields
+
+    @property
+    def spec(self) -> UpgradeSpec:
+        return UpgradeSpec(**dict(self))

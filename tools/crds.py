@@ -75,7 +75,9 @@ def node_rollout_definition() -> str:
         },
     }
     text = yaml.safe_dump(definition, sort_keys=False, width=120)
-    return "{{- /* Written by `make generate`. */}}\n{{- if .Values.crds.install }}\n" + text + "{{- end }}\n"
+    # `helm upgrade --reuse-values` from release 0.1.0 brings no `crds`.
+    wanted = "{{- if or (not .Values.crds) .Values.crds.install }}"
+    return "\n".join(["{{- /* Written by `make generate`. */}}", wanted, text + "{{- end }}\n"])
 
 
 def _structural(schema: Schema, definitions: dict[str, Schema]) -> Schema:

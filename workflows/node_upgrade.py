@@ -11,13 +11,15 @@ from models import keys
 from models.goal import DRAIN, DRIVER, REBOOT, RELEASE, Goal
 from models.history import Outcome
 from models.steps import Change, Inspection, NodeStatus, NodeUpgradeSpec
-from scheduler.rollout.changes import lacking_driver, undo_refusal, undone, with_reboots
+from scheduler.rollout.changes import driver_change, undo_refusal, undone, with_reboots
 from workflows.calling import read_input
 from workflows.node import NodeWorkflow
 
 
 @workflow.defn
 class NodeUpgrade(NodeWorkflow):
+    begun: list[Change]
+
     @workflow.run
     async def run(self, request: RawValue) -> NodeStatus:
         spec = read_input(NodeUpgradeSpec, request)
@@ -45,48 +47,56 @@ class NodeUpgrade(NodeWorkflow):
         await self.prepare_for(changes)
         await self.cordon()
         await self.drain()
-        begun: list[Change] = []
         try:
-            await self.make(changes, begun)
-            await self.validate_versions(goal)
+            await self.make(changes, goal)
             self.conclude(Outcome.UPGRADED, f"{goal.words} is validated")
         except Failed as failure:
-            await self.undo(goal, begun, failure)
+            await self.roll_back(goal, failure)
 
-    async def make(self, changes: list[Change], begun: list[Change]) -> None:
-        for change, reboot in with_reboots(changes):
-            begun.append(change)
+    async def make(self, changes: list[Change], goal: Goal) -> None:
+        self.begun = []
+        for place, (change, reboot) in enumerate(with_reboots(changes)):
+            self.begun.append(change)
             if change.name == DRIVER:
                 await self.install_driver(change.version)
             else:
-                await self.apply_step(changes[changes.index(change) :])
+                await self.apply_step(changes[place:])
             if reboot:
                 await self.sync_and_reboot()
+        await self.validate_versions(goal)
 
-    async def undo(self, goal: Goal, begun: list[Change], failure: Failed) -> None:
-        if refusal := undo_refusal(begun, failure.message):
+    async def roll_back(self, version: str, failure: Failed) -> None:
+        if refusal := undo_refusal(self.begun, failure.message):
             raise Failed(refusal)
         known = self.ticket.steps_before | {DRIVER: self.ticket.previous or ""}
-        earlier = Goal.of({name: known[name] for name in goal.versions if known.get(name)})
+        earlier = Goal.of({name: known[name] for name in Goal(version).versions if known.get(name)})
         try:
-            await self.make(undone(begun), [])
-            await self.validate_versions(earlier)
+            await self.make(undone(self.begun), earlier)
         except Faulted:
             raise
         except StepError as second:
             raise Failed(f"{failure.message}; going back to {earlier} failed too: {second.message}") from None
         self.conclude(Outcome.ROLLED_BACK, failure.message)
 
+    async def change_driver(self, version: str) -> None:
+        """For subclasses that were written against release 0.1.0."""
+        await self.make([driver_change(self.ticket, version)], Goal(version))
+
     async def what_it_lacks(self, goal: Goal) -> list[Change]:
         steps = await self.inspect_steps() if goal.steps else Inspection()
         self.ticket.steps_before = steps.versions
-        if goal.driver and self.ticket.previous is None:
+        if not goal.driver or await self.already_has(goal.driver):
+            return steps.changes
+        return [*steps.changes, driver_change(self.ticket, goal.driver)]
+
+    async def already_has(self, version: str) -> bool:
+        if self.ticket.previous is None:
             limit = min(self.ticket.limits.validation, READING_TIME)
-            found = await self.step("inspect", InstallActivities.inspect_driver, limit, version=goal.driver)
+            found = await self.step("inspect", InstallActivities.inspect_driver, limit, version=version)
             self.ticket.previous = found.version
-            if not (steps.changes or lacking_driver(self.ticket)):
+            if found.version == version and not self.ticket.changed:
                 self.validated = found
-        return steps.changes + lacking_driver(self.ticket)
+        return self.ticket.previous == version and not self.ticket.changed
 
     async def inspect_steps(self) -> Inspection:
         return await self.step("inspect", StepActivities.inspect_steps, READING_TIME)

@@ -8,7 +8,7 @@ from cli.run.page_file import write_page
 from cli.run.situation import look
 from cli.views.plan import plan_page, print_plan
 from models.document import InputError
-from models.upgrade import UpgradeSpec
+from models.spec import SpecOrManifest
 from scheduler.claims.membership import running_record
 from scheduler.reports.plan import plan_upgrade
 from scheduler.rollout.admission import spec_refusal
@@ -18,7 +18,7 @@ from scheduler.rollout.admission import spec_refusal
 async def plan(
     file: Path, snapshot: Path | None, policy: Path | None, now: str | None, output: Format, html: Path | None
 ) -> None:
-    spec = read_file(UpgradeSpec, file)
+    spec = read_file(SpecOrManifest, file).spec
     seen = await look("upgrade plan", snapshot, policy, now, needs_nodes=True)
     # An upgrade under way may have changed the very labels that its spec selects.
     if not running_record(seen.ledger, spec) and (refusal := spec_refusal(seen.snapshot, seen.policy, spec)):

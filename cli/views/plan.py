@@ -96,7 +96,7 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
     facts += [("Nodes", ", ".join([f"{taken} to {verbs[plan.rolling_back]}", *nodes]))]
     for name, versions in plan.present.items():
         spread = [f"{count} at {version}" for version, count in versions.items()]
-        facts.append((f"{name.capitalize()} now", ", ".join(spread[:5] + ["..."] * (len(spread) > 5))))
+        facts.append((name.capitalize(), "now " + ", ".join(spread[:5] + ["..."] * (len(spread) > 5))))
     if plan.id:
         facts.append(("Approval", f"once started, gpurefit rollout approve {plan.name} --plan {plan.id}"))
     if plan.start_at and plan.version != DRAIN:

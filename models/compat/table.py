@@ -45,7 +45,7 @@ OLD_MODULES: dict[str, Moved] = {
     ),
     "activities.validate": _to("activities.node.validate"),
     "cli.run.node_workflow": _to("cli.run.node_workflow", "cli.client", start_on_node="start_workflow"),
-    "cli.run.upgrade": _to("cli.run.upgrade", steer="give_command"),
+    "cli.run.upgrade": _to("cli.run.upgrade", "cli.run.following", steer="give_command"),
     "kube.events": _to("kube.events", "scheduler.common.text"),
     "models.history": _to("models.history", Visit="HistoryEntry"),
     "models.keys": _to("models.keys", notice_id="notification_id"),

@@ -1,5 +1,7 @@
 """What a node's own marks say about it: whether it is in service, and which driver it has."""
 
+from collections.abc import Collection
+
 from models import keys
 from models.cluster.node import Node
 from models.history import State
@@ -57,9 +59,9 @@ def awaits_repair(node: Node) -> bool:
     return node.state in _WAITING and node.unschedulable and not node.token
 
 
-def has_no_schedule_taint(node: Node | None) -> bool:
-    """Whether our taint keeps a split gang off the node until it is upgraded."""
+def has_no_schedule_taint(node: Node | None, but_by: Collection[str] = ()) -> bool:
+    """Whether our taint keeps a split gang off the node until it is upgraded. A drain's does not."""
     for taint in node.taints if node else ():
         if taint.key == keys.OUTDATED_TAINT and taint.effect == "NoSchedule":
-            return True
+            return taint.value not in but_by
     return False

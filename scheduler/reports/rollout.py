@@ -188,7 +188,7 @@ def _version_at(node: Node, policy: Policy, goal: Goal, time: datetime) -> str |
 
 
 def _version_after(entry: HistoryEntry, goal: Goal) -> str | None:
-    if entry.boot_id is None:
+    if not (entry.version or entry.boot_id):
         return None
     steps = entry.steps_before | (Goal(entry.target or "").steps if entry.outcome == Outcome.UPGRADED else {})
     return _part_of(steps | ({DRIVER: entry.version} if entry.version else {}), goal)

@@ -42,20 +42,15 @@ def lacking_steps(
     return _in_order(changes[::-1] if undoing else changes)
 
 
-def lacking_driver(ticket: Ticket) -> list[Change]:
-    wanted = ticket.claim.goal.driver
-    if not wanted or (ticket.previous == wanted and not ticket.changed):
-        return []
-    return [
-        Change(
-            name=DRIVER,
-            version=wanted,
-            before=ticket.previous,
-            reboot="shared" if ticket.reboots else "never",
-            timeout=ticket.limits.install,
-            undoable=ticket.roll_back,
-        )
-    ]
+def driver_change(ticket: Ticket, version: str) -> Change:
+    return Change(
+        name=DRIVER,
+        version=version,
+        before=ticket.previous,
+        reboot="shared" if ticket.reboots else "never",
+        timeout=ticket.limits.install,
+        undoable=ticket.roll_back,
+    )
 
 
 def with_reboots(changes: Sequence[Change]) -> list[tuple[Change, bool]]:

@@ -9,7 +9,7 @@ from models.document import InputError, validate
 from models.ledger import Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
-from models.spec import EDITABLE
+from models.spec import EDITABLE, SpecOrManifest
 from models.upgrade import Source, UpgradeRecord, UpgradeSpec
 from scheduler.rollout.admission import edit_refusal, other_goal
 from scheduler.rollout.commands import obeyed
@@ -18,17 +18,10 @@ PAUSED = "paused by its NodeRollout"
 
 
 def spec_of(item: NodeRollout) -> UpgradeSpec | str:
-    """The spec, or what is wrong with it. As in a file, `canary:` alone means one node."""
-    spec: dict[str, object] = {
-        key: {} if (key, value) == ("canary", None) else value for key, value in item.spec.items()
-    }
-    if blank := next((key for key, value in spec.items() if value is None), None):
-        return f"{blank}: has nothing after it; give it a value, or remove the key"
-    spec.pop("paused", None)
-    if spec.setdefault("name", item.name) != item.name:
-        return "name: must be left out, or equal metadata.name"
+    """The spec, or what is wrong with it."""
     try:
-        return validate(UpgradeSpec, spec)
+        manifest = {"kind": "NodeRollout", "metadata": {"name": item.name}, "spec": item.spec}
+        return validate(SpecOrManifest, manifest).spec
     except InputError as error:
         return str(error)
 

@@ -9,8 +9,6 @@ from itertools import chain, filterfalse
 from operator import attrgetter
 from typing import NamedTuple, Self
 
-from models import keys
-from models.cluster.node import Node, Taint
 from models.ledger import Claim, Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
@@ -19,7 +17,7 @@ from models.values import format_duration
 from scheduler.claims.budget import Budget
 from scheduler.drain.blocker import Blocker, in_force
 from scheduler.fleet.gates import is_urgent
-from scheduler.fleet.node_state import is_parked
+from scheduler.fleet.node_state import has_no_schedule_taint, is_parked
 from scheduler.fleet.windows import last_start, next_start
 from scheduler.placement.candidates import Candidate, candidate_of, candidates_of, together
 from scheduler.placement.what_if import WhatIf
@@ -86,7 +84,10 @@ class CandidateQueue:
             WhatIf(snapshot, policy, returning=ledger.claims) if ledger.claims else self.what_if
         )
         self._splits = policy.scheduling.split_gangs and record.spec.action != "drain"
-        self.closed = {name for name in pending if self._splits and _is_closed(nodes[name], record)}
+        drains = [name for name, other in ledger.upgrades.items() if other.spec.action == "drain"]
+        self.closed = {
+            name for name in pending if self._splits and has_no_schedule_taint(nodes[name], drains)
+        }
         self.allowances = Allowances(snapshot, drains_under_way=bool(ledger.claims))
         self._named = frozenset(record.spec.first)
         self._capacity_refusals: dict[Candidate, str | None] = {}
@@ -261,11 +262,6 @@ class CandidateQueue:
         return (
             waves if self.policy.drain.force_after_timeout else self.allowances.waves_for(candidates, waves)
         )
-
-
-def _is_closed(node: Node, record: UpgradeRecord) -> bool:
-    """Under its own NoSchedule taint. A drain that is due sets one too."""
-    return Taint(key=keys.OUTDATED_TAINT, value=record.spec.name, effect="NoSchedule") in node.taints
 
 
 def _without_windows(policy: Policy) -> Policy:

@@ -48,7 +48,9 @@ def test_helm_finds_no_fault_and_nothing_asks_the_cluster():
 
 def test_parts_can_be_switched_off():
     off = {"create": False}
-    manifests = render(worker={"replicas": 1}, serviceAccount=off, rbac=off, policyConfigMap=off)
+    manifests = render(
+        worker={"replicas": 1}, serviceAccount=off, rbac=off, policyConfigMap=off, crds={"install": False}
+    )
     assert sorted(each["kind"] for each in manifests) == ["Deployment", "Service"]
 
 

@@ -6,7 +6,9 @@ import pytest
 
 from lab.processes import isolated_environment, python_module
 
-LONG = [pytest.param(scenario, marks=pytest.mark.long) for scenario in ("repair", "stuck-pods")]
+LONG = [
+    pytest.param(scenario, marks=pytest.mark.long) for scenario in ("maintenance", "repair", "stuck-pods")
+]
 
 
 @pytest.mark.parametrize("scenario", ["upgrade", *LONG])

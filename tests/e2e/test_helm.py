@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from lab import cluster, credentials, names
+from lab import cluster, crds, credentials, names
 from lab.api import ENGINE_CONFIG_MAPS, path_of
 from tests.harness.fixture import LabFixture
 from tests.harness.sre import Sre
@@ -22,6 +22,7 @@ def bare_lab(tmp_path):
         for manifest in cluster.engine_account():
             lab.api.delete(path_of(manifest))
         lab.api.delete(POLICY)
+        crds.remove(lab.api, crds.Definition("gpurefit.dev", "NodeRollout", "noderollouts"))
         yield lab
         lab.finish()
 
@@ -87,4 +88,5 @@ def test_a_release_from_install_to_uninstall(bare_lab):
     helm(lab, "uninstall", "gpurefit")
     left = [path_of(each) for each in cluster.engine_account()] + [DEPLOYMENT, POLICY]
     assert not [path for path in left if lab.api.find(path)]
+    assert lab.api.items(names.ROLLOUTS) == []
     assert (lab.ledger()["stop"], sre.cordoned()) == ("for an upgrade", [])

@@ -1,6 +1,7 @@
 """Rollouts that are started, edited and ended with kubectl alone."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -12,9 +13,9 @@ N0, N1 = "gpu-0000", "gpu-0001"
 pytestmark = pytest.mark.lab(nodes=2)
 
 
-def apply(lab, name="q1", check=True, **spec):
+def apply(lab, name="q1", check=True, *flags, **spec):
     manifest = {"apiVersion": "gpurefit.dev/v1alpha1", "kind": "NodeRollout", "metadata": {"name": name}}
-    return lab.kubectl("apply", "-f", "-", input=json.dumps(manifest | {"spec": spec}), check=check)
+    return lab.kubectl("apply", "-f", "-", *flags, input=json.dumps(manifest | {"spec": spec}), check=check)
 
 
 def wait(lab, condition, name="q1"):
@@ -114,3 +115,16 @@ def test_without_the_definition_all_else_works_and_it_can_be_added_later(lab, sr
     apply(lab, "q2", version=NEW)
     wait(lab, "condition=Complete", "q2")
     assert sre.drivers() == [NEW, NEW]
+
+
+def test_the_example_lets_a_group_drain_and_nothing_else(lab):
+    example = Path(__file__).parents[2] / "examples" / "node-rollout-rights.yaml"
+    who = ["--as", "someone", "--as-group", "facilities", "--dry-run=server"]
+    lab.kubectl("apply", "-f", example)
+    try:
+        lab.wait_for(
+            lambda: "may only drain" in apply(lab, "q1", False, *who, version=NEW).stderr, "the policy"
+        )
+        assert "created" in apply(lab, "q1", True, *who, action="drain").stdout
+    finally:
+        lab.kubectl("delete", "-f", example)

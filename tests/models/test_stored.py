@@ -28,7 +28,7 @@ def stored(path, value):
     [
         ("schedules", {"x": 1}, {"q0", "q1"}),
         ("upgrades.q1.steps", ["kernel"], {"q0", "q1"}),
-        ("upgrades.q1.spec.steps", ["kernel"], {"q0", "q1"}),
+        ("upgrades.q1.spec.hooks", ["kernel"], {"q0", "q1"}),
         ("upgrades.q1.spec.canary.benchmark", "gemm", {"q0", "q1"}),
         ("upgrades.q0.result.phase", "expired", {"q0", "q1"}),
         ("upgrades.q0.spec.version", None, {"q1"}),

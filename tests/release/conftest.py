@@ -11,6 +11,8 @@ def released_source(tmp_path_factory):
 
 @pytest.fixture
 def released(released_source, lab) -> Released:
+    # It refuses a policy with a key that it does not know.
+    lab.set_policy(steps=None)
     return Released(released_source, lab)
 
 

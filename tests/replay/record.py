@@ -1,6 +1,7 @@
 """Saves what the present code stores: `pytest tests/replay/record.py`, before a release.
 
-It writes a new folder beside this file, named after the version. A file that exists is never rewritten.
+It writes a new folder beside this file, named after the version, or `unreleased` if that one has its folder.
+A file that exists is never rewritten.
 """
 
 import asyncio
@@ -13,11 +14,13 @@ import pytest
 from lab import names
 from lab.api import ENGINE_CONFIG_MAPS, NODES, pod_path
 from tests.chaos.tour import NODE_COUNT, tour
-from tests.harness.sre import Sre
+from tests.harness.sre import FIRMWARE, KERNEL, NEW, Sre
 from tests.replay.histories import FILLER, one_of_each_course
 
 FOLDER = Path(__file__).parent / version("gpurefit")
-TOUR, COMMANDS = FOLDER / "histories.jsonl", FOLDER / "commands.jsonl"
+if (FOLDER / "stored.json").exists():
+    FOLDER = FOLDER.with_name("unreleased")
+TOUR, COMMANDS, GOALS = (FOLDER / f"{name}.jsonl" for name in ("histories", "commands", "goals"))
 
 pytestmark = pytest.mark.timeout(500)
 
@@ -58,6 +61,20 @@ def test_record_the_commands(lab):
     cancel(lab, sre, next(nodes))
     continue_as_new(lab, sre, next(nodes))
     save_histories(lab, COMMANDS)
+
+
+@pytest.mark.skipif(GOALS.exists(), reason="this version's goals are recorded")
+@pytest.mark.lab(nodes=2)
+def test_record_the_goals(lab):
+    lab.set_policy(budget={"maxUnavailable": "100%"})
+    sre = Sre(lab)
+    lab.inject("gpu-0001", "ineffective-step")
+    sre.roll_out(name="steps", version=NEW, steps=[KERNEL, FIRMWARE], approval=True)
+    sre("rollout", "approve", "steps", "--wait", exits=1)
+    sre.roll_out("--wait", name="reboot", action="reboot")
+    sre.roll_out("--wait", name="drain", action="drain")
+    sre("rollout", "release", "drain", "--wait")
+    save_histories(lab, GOALS)
 
 
 def pause_resume_and_roll_back_after_the_end(lab, sre, first, second):

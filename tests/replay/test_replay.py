@@ -20,6 +20,7 @@ from worker import registry
 from worker.interceptors import Guards
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("*/histories.jsonl"))
+WITH_UNRELEASED = sorted({path.parent for path in Path(__file__).parent.glob("*/*.jsonl")})
 each_version = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
@@ -45,7 +46,7 @@ def test_every_workflow_has_a_recorded_history():
 def test_every_signal_has_a_recorded_history():
     recorded = {
         (started(each)["workflowType"]["name"], signal)
-        for folder in FOLDERS
+        for folder in WITH_UNRELEASED
         for each in histories.read(folder)
         for signal in histories.signals(each["history"]["events"])
     }
@@ -65,7 +66,7 @@ def test_both_sides_of_a_continue_as_new_are_recorded(folder):
     assert successors & {started(each)["originalExecutionRunId"] for each in runs}
 
 
-@each_version
+@pytest.mark.parametrize("folder", WITH_UNRELEASED, ids=lambda folder: folder.name)
 def test_histories_replay(folder):
     async def replay():
         replayer = Replayer(

@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
@@ -60,6 +61,53 @@ def test_urgent_upgrade(lab, sre, book):
     book.run(lab, "Run")
     assert f"2 at {NEW}" in book.run(lab, "Put the policy back")
     assert (sre.drivers(), lab.api.get(POLICY)["data"]) == ([NEW, NEW], before)
+
+
+def test_combined_window(lab, sre, book):
+    start = (datetime.now(UTC) + timedelta(seconds=12)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    book.run(lab, "Start", ROLLOUT="q1", KERNEL="6.8.0-60", FIRMWARE="96.00.bc", VERSION=NEW, START=start)
+    until_phase(sre, "awaiting-approval")
+    plan = book.run(lab, "Read the plan")
+    assert "Firmware now 2 at 96.00.74" in plan
+    book.run(lab, "Approve", PLAN=plan.partition("--plan ")[2].split()[0])
+    assert f"kernel=6.8.0-60,firmware=96.00.bc,driver={NEW}" in book.run(lab, "Finish")
+    assert sre.changes(N0) == sre.changes(N1) == ["kernel", "firmware", "driver", "boot"]
+
+
+def test_rolling_reboot(lab, sre, book):
+    lab.annotate(N1, {names.REBOOT_REQUIRED: "true"})
+    lab.deployment("web", node=N1)
+    assert "2 to reboot" in book.run(lab, "Plan", ROLLOUT="q1")
+    book.run(lab, "Start")
+    lab.wait_for(lambda: "waits for its work to end" in str(sre.status()), "the wait for its work")
+    book.run(lab, "Hurry it")
+    assert "rebooted" in book.run(lab, "Finish")
+    assert (sre.boots(N0), sre.boots(N1), sre.cordoned()) == (0, 1, [])
+
+
+def test_rack_drain(lab, sre, book):
+    lab.set_policy(budget={"maxUnavailable": 2})
+    lab.deployment("web", node=N1)
+    start = (datetime.now(UTC) + timedelta(seconds=15)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    assert "work/web" in book.run(
+        lab, "Plan", ROLLOUT="q1", RACK_LABEL=names.RACK, RACK="rack-000", START=start
+    )
+    book.run(lab, "Start")
+    book.run(lab, "Before the work")
+    assert (sre.cordoned(), lab.pods(node=N1)) == ([N0, N1], [])
+    assert "released" in book.run(lab, "After the work")
+    assert sre.cordoned() == []
+
+
+def test_gitops(lab, sre, book):
+    lab.deployment("web", node=N1)
+    assert "work/web" in book.run(lab, "Propose", ROLLOUT="q1", VERSION=NEW)
+    book.run(lab, "Merge")
+    book.run(lab, "Pause")
+    lab.kubectl("delete", "deployment", "-n", lab.namespace, "web")
+    book.run(lab, "Go on")
+    assert "2 upgraded" in book.run(lab, "Clean up")
+    assert (sre.drivers(), lab.api.items(names.ROLLOUTS)) == ([NEW, NEW], [])
 
 
 def test_failed_canary(lab, sre, book):

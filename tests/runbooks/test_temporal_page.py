@@ -90,8 +90,11 @@ def test_the_temporal_commands_do_what_the_page_says(lab, sre):
     assert '"phase":"soaking"' in run("query")
     # Stopped, the upgrade takes each signal but cannot run to its end.
     sre("stop")
+    run("approve")
+    until_record(lambda record: record.get("approved"), "the approval")
+    run("release")
     run("pause")
-    until_record(lambda record: record.get("paused"), "the pause")
+    until_record(lambda record: record.get("paused") and not record.get("rollingBack"), "the pause")
     run("resume")
     until_record(lambda record: not record.get("paused"), "the pause to end")
     run("promote")

@@ -1,5 +1,5 @@
 {{- /* Written by `make generate`. */}}
-{{- if .Values.crds.install }}
+{{- if or (not .Values.crds) .Values.crds.install }}
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
