@@ -195,6 +195,9 @@ class Batch:
     def _why_full(self) -> str | None:
         if self._canaries_wanted is not None and self._canaries_wanted <= 0:
             return _CANARY_FIRST
+        if self._queue.record.spec.action == "drain":
+            # Its one candidate may need no place at all, since it takes nodes that are out already.
+            return None
         if exhausted := self._budget.exhausted("upgrade"):
             return exhausted
         return self._kept_reason(self._kept[0]) if self._kept and self._kept[1].exhausted("upgrade") else None

@@ -12,7 +12,7 @@ from scheduler.drain import putting_back
 from scheduler.fleet import gates, node_state
 from scheduler.remediation import health, triage
 from scheduler.rollout import admission as rollout_admission
-from scheduler.rollout import advance, assessment, commands, retention, taints
+from scheduler.rollout import advance, assessment, commands, retention, sharing, taints
 from tests.model.node_workflows import NodeWorkflow, stall, write
 from tests.model.world import WriteRefused
 
@@ -47,7 +47,7 @@ class Engine:
         world = self.world
         record = world.ledger.upgrades[name]
         if keys.upgrade_id(name) not in self.workflows:
-            if order in ("retry", "rollback"):
+            if order in rollout_admission.REOPENING:
                 self.start(record.spec, order)
         elif gates.may_write(world.policy):
             self._apply(name, [order])
@@ -112,6 +112,7 @@ class Engine:
             if taints.tainted_by(world.node(name)) not in {None, *running}:
                 self._write(name, NodeChange(taints={keys.OUTDATED_TAINT: None}))
             self._write(name, marks.tidy(world.node(name)))
+            self._write(name, sharing.kept_in_vain(world.ledger, world.node(name), world.now))
 
     def _apply(self, name, orders):
         world = self.world
@@ -145,6 +146,10 @@ class Engine:
                 if claim.upgrade == spec.name and unstarted and claim.owner not in self.workflows:
                     child = NodeWorkflow(world, self.referee, name, claim)
                     self.workflows[claim.owner] = child.holding(child.upgrade())
+            for name in rollout.declined:
+                self._write(name, sharing.declined(world.node(name), spec.name))
+            for name in rollout.unread:
+                self._write(name, world.read_boot(name))
             if result := rollout.record.result:
                 world.say(f"{spec.name} is {result.phase}: {result.reason}")
                 self.referee.finished(result)

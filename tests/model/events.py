@@ -10,7 +10,7 @@ from tests.builders import rfc3339
 from tests.model import controllers
 from tests.model.world import DRIVER, FIRST_DRIVER, POOL, PRODUCT, RACK, SCOPE, World
 
-VERSIONS = ["580.1", "590.1"]
+VERSIONS, KERNELS = ["580.1", "590.1"], ["6.2", "6.3"]
 _WORK = ["plain"] * 6 + [
     "guarded",
     "protected",
@@ -26,7 +26,7 @@ _WORK = ["plain"] * 6 + [
 
 def new_world(random):
     names = "abcde"[: random.randint(2, 5)]
-    bad = {(name, version) for name in names for version in VERSIONS if random.random() < 0.12}
+    bad = {(name, version) for name in names for version in VERSIONS + KERNELS if random.random() < 0.12}
     bad |= {("*", version) for version in VERSIONS if random.random() < 0.15}
     pool = {"name": "big", "nodeSelector": {PRODUCT: "big"}, "maxUnavailable": 1}
     rules = {
@@ -51,8 +51,10 @@ def new_world(random):
             "waitForSkipped": "2m",
             "waitForBlocked": "4m",
             "nodeDuration": "3m",
+            "closeAhead": "8m",
         },
         "scheduling": {"notice": random.choice(["0s", "0s", "5m"]), "splitGangs": random.random() < 0.3},
+        "steps": {"kernel": {}},
         "remediation": {"mode": random.choice(["enforce", "observe"])},
     }
     world = World(random, rules, bad)
@@ -107,6 +109,7 @@ def _land(world, name):
 class Events:
     def __init__(self, world, engine, referee):
         self.world, self.engine, self.referee, self.random = world, engine, referee, world.random
+        self._only_drivers = self.random.random() < 0.5
         weights = {
             self.start: 4,
             self.command: 9,
@@ -138,6 +141,14 @@ class Events:
             "maxUnavailable": choice([None, None, 1, 2]),
             "deadline": choice([None, None, None, "40m"]),
         }
+        if not self._only_drivers:
+            steps = {"steps": [{"name": "kernel", "version": choice(KERNELS)}]}
+            drain = {"action": "drain", "version": None, "canary": None, "deadline": None}
+            spec |= choice(
+                [{}, steps, steps | {"version": None}, {"action": "reboot", "version": None}, drain]
+            )
+            spec["startAt"] = choice([None, None, None, self.world.now + timedelta(minutes=10)])
+            spec["approval"] = self.random.random() < 0.15
         earlier = self.world.ledger.upgrades.get(spec["name"])
         if earlier and self.random.random() < 0.3:
             self.engine.forget(spec["name"])
@@ -148,6 +159,7 @@ class Events:
     def command(self):
         if names := list(self.world.ledger.upgrades):
             orders = ["pause", "resume", "resume", "promote", "abort", "retry", "retry", "rollback"]
+            orders += [] if self._only_drivers else ["approve", "release"]
             self.engine.command(self.random.choice(names), self.random.choice(orders))
 
     def edit_policy(self):

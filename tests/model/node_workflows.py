@@ -7,6 +7,7 @@ modules, so that a test can put a mistake back in.
 from datetime import timedelta
 
 from models import keys
+from models.goal import Goal
 from models.history import Baseline, Outcome, State, read_baseline
 from models.ledger import Stall
 from models.marks import DrainMark
@@ -19,6 +20,7 @@ from scheduler.drain.removal import Way
 from scheduler.fleet import gates
 from scheduler.fleet.node_state import driver_version
 from scheduler.remediation import health
+from scheduler.rollout import changes, sharing
 from tests.builders import rfc3339
 from tests.model import controllers
 from tests.model.world import WriteRefused
@@ -59,23 +61,32 @@ class NodeWorkflow:
             previous=node and (driver_version(node, world.policy) or world.machines[name].loaded),
             changed=bool(node and node.changed),
             incident=node.incident if node and claim.purpose == "repair" else None,
+            roll_back=world.policy.upgrade.on_failure == "rollback",
         )
         self.validated = None
 
     def upgrade(self):
-        version, previous = self.claim.version, self.ticket.previous
-        if previous == version and not self.ticket.changed:
+        world, goal, ticket = self.world, self.claim.goal, self.ticket
+        if not goal.versions:
+            outcome, reason = yield from self.maintain(goal)
+            return outcome, keys.drain_hold(self.claim.upgrade) if goal == "drain" else reason
+        ticket.steps_before = {name: self._current(cordoned=False).kernel for name in goal.steps}
+        record = world.ledger.upgrades.get(self.claim.upgrade)
+        undoing = bool(record and goal != record.spec.goal)
+        lacking = changes.lacking_steps(world.policy, ticket, ticket.steps_before, undoing=undoing)
+        if goal.driver and (ticket.previous != goal.driver or ticket.changed):
+            lacking.append(changes.driver_change(ticket, goal.driver))
+        if not lacking:
             return Outcome.UNCHANGED, ""
         yield from self._cordon()
         yield from self._drain()
         try:
-            yield from self._change_driver(version)
+            yield from self._make(lacking)
         except StepError as error:
-            may_go_back = self.world.policy.upgrade.on_failure == "rollback" and previous != version
-            if error.cause != Cause.FAILED or not may_go_back:
+            if error.cause != Cause.FAILED or changes.undo_refusal(self.begun, error.reason or "failed"):
                 raise
             try:
-                yield from self._change_driver(previous)
+                yield from self._make(changes.undone(self.begun))
             except StepError as second:
                 raise second if second.cause == Cause.FAULTED else error from None
             return Outcome.ROLLED_BACK, error.reason
@@ -110,6 +121,9 @@ class NodeWorkflow:
         if node and node.uid == claim.uid and world.ledger.holds(name, claim.token):
             request = Release(ticket=self.ticket, outcome=outcome, reason=reason, validated=self.validated)
             change = release.decide_release(world.snapshot, world.policy, node, request, None, world.now)
+            change = sharing.kept_if_wanted(
+                world.snapshot, world.policy, world.ledger, node, request, change, world.now
+            )
             try:
                 write(world, self.referee, name, change)
             except WriteRefused:
@@ -223,21 +237,32 @@ class NodeWorkflow:
         self.validated = None
         self._write(NodeChange({keys.STATE: state}, {keys.CHANGED: "true", keys.REASON: None}))
 
-    def _change_driver(self, version):
-        world = self.world
+    def _make(self, lacking):
+        self.begun = []
+        for change, reboot in changes.with_reboots(lacking):
+            self.begun.append(change)
+            yield from self._apply(change)
+            if reboot:
+                yield from self._reboot()
+        yield from self._validate(lacking[-1].version if lacking[-1].name == "driver" else None)
+
+    def _apply(self, change):
+        world, wanted = self.world, Goal.of({change.name: change.version})
         yield from self._drain()
         node = self._current()
-        if refusal := holding.install_refusal(world.policy, world.ledger, self.claim, node, version):
+        if refusal := holding.install_refusal(world.policy, world.ledger, self.claim, node, wanted):
             raise StepError(None, refusal)
         if not node.ready:
             raise StepError(None, "the node is not Ready")
         self._enter(State.INSTALLING)
-        world.say(f"{self.claim.owner} installs {version}")
-        self.referee.installing(self.name, self.claim, version, touched=node.changed)
-        world.machines[self.name].installed = version
+        world.say(f"{self.claim.owner} installs {change}")
+        if change.name == "driver":
+            self.referee.installing(self.name, self.claim, change.version, touched=node.changed)
+            world.machines[self.name].installed = change.version
+        else:
+            self.referee.applying(self.name, self.claim, touched=node.changed)
+            world.machines[self.name].next_kernel = change.version
         world.report(self.name, discovering=False)
-        yield from self._reboot()
-        yield from self._validate(version)
 
     def _reboot(self):
         yield from self._drain()

@@ -30,6 +30,11 @@ def share(limit, total):
     return limit if isinstance(limit, int) else max(total * int(limit[:-1]) // 100, 1)
 
 
+def has_goal(machine, spec):
+    found = {"driver": machine.loaded, "kernel": machine.kernel}
+    return spec.goal.versions.items() <= found.items()
+
+
 @dataclass(eq=False)
 class Upgrade:
     spec: object
@@ -42,6 +47,8 @@ class Upgrade:
     aborted: bool = False
     rolling_back: bool = False
     paused_at: datetime | None = None
+    due_at: datetime | None = None
+    approved: set = field(default_factory=set)
     claimed: set = field(default_factory=set)
     failed: set = field(default_factory=set)
     """Since a person last accepted the failures."""
@@ -69,16 +76,23 @@ class Referee:
 
     def started(self, spec):
         earlier = self.upgrades.get(spec.name)
-        same = earlier and earlier.spec.version == spec.version
+        same = earlier and earlier.spec.goal == spec.goal and spec.action == "upgrade"
         self.starts += 1
         first = (
             earlier.first_order if same and self.world.ledger.upgrades[spec.name].first_start else self.starts
         )
         self.upgrades[spec.name] = Upgrade(spec, self.starts, earlier.canaries if same else {}, first)
+        self.upgrades[spec.name].due_at = max(self.world.now, spec.start_at or self.world.now)
 
     def accepted(self, name, order):
         upgrade = self.upgrades[name]
         self.seen[order] += 1
+        if order == "release" and upgrade.spec.action == "drain":
+            order = "rollback"
+        if order == "approve":
+            upgrade.approved = set(self.world.machines)
+        if order == "retry" and upgrade.spec.action == "drain":
+            upgrade.rolling_back = self.world.ledger.upgrades[name].rolling_back
         if order in ("resume", "retry", "rollback"):
             upgrade.failed, upgrade.failing, upgrade.paused_at = set(), set(), None
         if order in ("abort", "retry", "rollback"):
@@ -139,6 +153,18 @@ class Referee:
 
     def _check_start(self, upgrade, before, granted):
         world, spec = self.world, upgrade.spec
+        if any(claim.version == "release" for claim in granted.values()):
+            held = (world.node(name).hold for name in granted)
+            require(
+                all(spec.name in hold for hold in held), "promise 6", f"{spec.name} releases another's node"
+            )
+            return
+        if not upgrade.rolling_back:
+            require(
+                not spec.approval or granted.keys() <= upgrade.approved, "approval", f"{spec.name} has none"
+            )
+            early = spec.action != "drain" and world.now < upgrade.due_at
+            require(not early, "startAt", f"{spec.name} began before its time")
         require(not (upgrade.aborted or upgrade.paused_at), "promise 11", f"{spec.name} is to start nothing")
         allowed = share(world.policy.upgrade.max_failures, len(world.machines))
         require(len(upgrade.failed) <= allowed, "promise 11", f"{spec.name} is beyond its failure budget")
@@ -162,7 +188,7 @@ class Referee:
             name
             for name, machine in world.machines.items()
             if machine.uid in upgrade.canaries
-            and machine.loaded == spec.version
+            and has_goal(machine, spec)
             and not (name in before.claims or world.node(name).changed)
         ]
         # A gang is taken whole where nothing smaller is to be had.
@@ -175,6 +201,9 @@ class Referee:
             self.labels[after.name] = before.labels
         if before.unschedulable and not after.unschedulable:
             require(after.uid not in self.foreign_cordons, "promise 6", f"{after.name}'s cordon was not ours")
+        if after.state == "kept" and before.state != "kept":
+            self.seen["kept"] += 1
+            require(after.uid not in self.unproven, "promise 5", f"{after.name} is kept, and not validated")
         if before.token and not after.token:
             returned = not after.unschedulable
             require(
@@ -187,8 +216,8 @@ class Referee:
         self.seen[str(entry.outcome)] += 1
         if not (upgrade := self.upgrades.get(entry.upgrade)):
             return
-        forward = entry.target == upgrade.spec.version
-        if entry.outcome == Outcome.UPGRADED and forward:
+        forward = entry.target == upgrade.spec.goal
+        if entry.outcome in (Outcome.UPGRADED, Outcome.REBOOTED) and forward:
             upgrade.canaries[node.uid] = self.world.now
         if entry.outcome.failed and forward != upgrade.rolling_back and self.of_claim[entry.token] is upgrade:
             upgrade.failing.add(node.uid)
@@ -231,7 +260,7 @@ class Referee:
         self._disrupting(name)
         self._check_wanted(name, claim, touched=touched)
         history = self.installs.setdefault(machine.uid, [])
-        if version != claim.version:
+        if version != claim.goal.driver:
             # The node's own way back, after a failure.
             history.pop()
             return
@@ -242,6 +271,10 @@ class Referee:
             undoes = later or not (forward or last.version == upgrade.spec.version)
             require(not undoes, "order", f"{claim.upgrade} undid {last.upgrade.spec.name} on {name}")
         history.append(Install(upgrade, version, forward, machine.loaded))
+
+    def applying(self, name, claim, *, touched):
+        self._disrupting(name)
+        self._check_wanted(name, claim, touched=touched)
 
     def rebooting(self, name):
         self._disrupting(name)
@@ -262,10 +295,10 @@ class Referee:
             return
         what = f"{claim.owner} disrupted an untouched node"
         require(not upgrade.aborted, "promise 11", f"{what} after abort")
-        forward = claim.version == upgrade.spec.version
+        forward = claim.version == upgrade.spec.goal
         require(not (forward and upgrade.rolling_back), "promise 11", f"{what} after rollback")
         allowed = self.world.policy.driver.allowed_versions
-        struck = forward and allowed is not None and claim.version not in allowed
+        struck = forward and allowed is not None and claim.goal.driver not in (None, *allowed)
         require(not struck, "policy", f"{what} for a version that the policy forbids")
         early = claim.evict_after and upgrade.paused_at and upgrade.paused_at < claim.evict_after
         require(not early, "promise 11", f"{what} that was only cordoned early when it was paused")
@@ -291,7 +324,9 @@ class Referee:
 
     def finished(self, result):
         upgrade, world = self.upgrades[result.name], self.world
-        if result.phase != "rolled-back":
+        if upgrade.spec.action == "drain":
+            self._check_all_or_none(upgrade.spec, result)
+        if result.phase != "rolled-back" or not upgrade.spec.version:
             return
         skipped = {each.node for each in result.skipped}
         for name, machine in world.machines.items():
@@ -301,3 +336,18 @@ class Referee:
             if ours and name not in skipped and name not in result.reason:
                 left = machine.loaded == upgrade.spec.version and machine.installed == machine.loaded
                 require(not left, "rollback", f"{result.name} is rolled back, but {name} has its driver")
+
+    def _check_all_or_none(self, spec, result):
+        nodes = self.world.snapshot.nodes
+        held = [name for name, node in nodes.items() if f"release {spec.name}`" in (node.hold or "")]
+        if result.phase != "completed":
+            # An abort of the release itself, and a node that fails it, leave nodes held and say so.
+            said = "still held" in result.reason or self.upgrades[spec.name].aborted
+            require(said or not held, "drain", f"{spec.name} is {result.phase}, and holds {held}")
+            return
+        scope = self.world.policy.scope.node_selector
+        for name, node in nodes.items():
+            lifted = node.uid in self.upgrades[spec.name].claimed
+            if node.has_labels(spec.node_selector | scope) and not lifted:
+                empty = node.unschedulable and not self.world.snapshot.pods_on(name)
+                require(empty, "drain", f"{spec.name} is completed without {name}")

@@ -58,7 +58,9 @@ class Sequence:
             self._round()
             upgrades = [name for name, record in world.ledger.upgrades.items() if not record.result]
             for name in upgrades:
-                if world.ledger.upgrades[name].paused:
+                if world.ledger.upgrades[name].asking:
+                    engine.command(name, "approve")
+                elif world.ledger.upgrades[name].paused:
                     engine.command(name, self.random.choice(["resume", "resume", "abort"]))
                 elif world.ledger.stalls.keys() & world.ledger.claims.keys() and number > 10:
                     engine.command(name, "abort")
@@ -85,7 +87,9 @@ class Sequence:
         require(not (world.ledger.claims or world.ledger.stalls), "ending", f"left: {world.ledger}")
         for node in world.snapshot.nodes.values():
             tainted = node.tainted(keys.OUTDATED_TAINT) or node.tainted(keys.DRIVER_CHANGE_TAINT)
-            require(not (node.token or tainted), "ending", f"{node.name} keeps our marks")
+            require(
+                not (node.token or tainted or node.state == "kept"), "ending", f"{node.name} keeps our marks"
+            )
 
     def _round(self):
         self.world.pass_time(150)

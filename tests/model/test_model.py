@@ -20,7 +20,7 @@ pytestmark = pytest.mark.model
 SEQUENCES, AT_ONCE = 100_000 if os.environ.get("GPUREFIT_CHAOS") else 2_000, 500
 REACHED = (
     "upgraded quarantined given-back handed-over repaired forced soaking aborting incomplete rolled-back"
-    " suspended surged"
+    " suspended surged rebooted kept scheduled awaiting-approval released"
 )
 
 

@@ -2,17 +2,20 @@
 
 import itertools
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
+from models import keys
 from models.cluster.node import Node
 from models.cluster.pod import Pod
 from models.ledger import Ledger
+from models.node_change import NodeChange
 from models.policy import Policy
+from models.readings import Reading, write_readings
 from models.snapshot import Snapshot
 from tests import builders
 from tests.builders import NOW, parse, rfc3339
 
-FIRST_DRIVER = "570.1"
+FIRST_DRIVER, FIRST_KERNEL = "570.1", "6.1"
 DRIVER, PRODUCT = "nvidia.com/cuda.driver-version.full", "nvidia.com/gpu.product"
 POOL, RACK, SCOPE = "pool", "rack", "managed"
 FAULT = "KernelDeadlock"
@@ -30,6 +33,9 @@ class Machine:
     product: str
     loaded: str = FIRST_DRIVER
     installed: str = FIRST_DRIVER
+    kernel: str = FIRST_KERNEL
+    next_kernel: str = FIRST_KERNEL
+    booted_at: datetime = NOW - timedelta(days=1)
     works: bool = True
     boots: int = 0
     guarded: bool = False
@@ -91,15 +97,23 @@ class World:
         status = {
             "conditions": conditions,
             "allocatable": {"nvidia.com/gpu": "8" if machine.works else "0"},
-            "nodeInfo": {"bootID": f"{machine.uid}-{machine.boots}"},
+            "nodeInfo": {"bootID": f"{machine.uid}-{machine.boots}", "kernelVersion": machine.kernel},
         }
         self.patch_node(name, {"metadata": {"labels": labels}, "status": status})
 
     def boot(self, name):
         machine = self.machines[name]
         machine.loaded, machine.boots = machine.installed, machine.boots + 1
-        machine.works = not {(name, machine.loaded), ("*", machine.loaded)} & self.bad_drivers
+        machine.kernel, machine.booted_at = machine.next_kernel, self.now
+        machine.works = (
+            not {(name, machine.loaded), ("*", machine.loaded), (name, machine.kernel)} & self.bad_drivers
+        )
         self.report(name, faulty=self.node(name).has(FAULT) and self.random.random() < 0.3)
+
+    def read_boot(self, name):
+        """The change that notes the host's answer about its boot."""
+        boot = Reading(at=self.now, boot_id=self.node(name).boot_id, booted_at=self.machines[name].booted_at)
+        return NodeChange(annotations={keys.READINGS: write_readings({"reboot": boot})})
 
     def create(self, raw):
         item = parse(raw)
