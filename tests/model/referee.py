@@ -339,7 +339,8 @@ class Referee:
 
     def _check_all_or_none(self, spec, result):
         nodes = self.world.snapshot.nodes
-        held = [name for name, node in nodes.items() if f"release {spec.name}`" in (node.hold or "")]
+        ours = (node for node in nodes.values() if f"release {spec.name}`" in (node.hold or ""))
+        held = [node.name for node in ours if node.unschedulable]
         if result.phase != "completed":
             # An abort of the release itself, and a node that fails it, leave nodes held and say so.
             said = "still held" in result.reason or self.upgrades[spec.name].aborted
