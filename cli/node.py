@@ -1,5 +1,6 @@
 """`gpurefit node`."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -65,8 +66,34 @@ def approve(node: NodeArgument, wait: Wait = False) -> None:
 
 
 @app.command()
+def ack(
+    node: NodeArgument,
+    ticket: Annotated[str, typer.Option(help="Where the work on it is tracked, such as RMA-4411.")] = "",
+    withdraw: Annotated[bool, typer.Option("--withdraw", help="Remove its ticket.")] = False,
+) -> None:
+    """Acknowledge a quarantined node with a ticket, which silences its alert and its notifications."""
+    from cli.run import acknowledge
+
+    acknowledge.acknowledge(node, ticket, withdraw)
+
+
+@app.command()
+def evidence(
+    node: NodeArgument,
+    file: Annotated[
+        Path | None,
+        typer.Option("--file", "-f", help="A new file; - for standard output. By default NODE-TIME.tar.gz."),
+    ] = None,
+) -> None:
+    """Write one archive for the vendor: identities, versions, timeline, kernel log and collector's output."""
+    from cli.run import evidence
+
+    evidence.evidence(node, file)
+
+
+@app.command()
 def history(node: NodeArgument, output: Output = Format.TEXT) -> None:
-    """Show a node's last times out of service."""
+    """Show a node's last times out of service, and the incidents of its GPUs."""
     from cli.run import history
 
     history.history(node, output)

@@ -43,3 +43,7 @@ async def events_about(api: Api, kind: str, name: str, namespace: str) -> list[J
 
 def event_time(event: Json) -> str:
     return str(event.get("lastTimestamp") or event.get("eventTime") or event["metadata"]["creationTimestamp"])
+
+
+def event_line(event: Json) -> str:
+    return f"{event_time(event)} {event.get('reason', '')}: {event.get('message', '')[:300]}"

@@ -13,6 +13,8 @@ class NodeOut(Record):
     owner: str | None = None
     since: datetime | None = None
     reason: str = ""
+    ticket: str | None = None
+    """What a person has acknowledged its quarantine with."""
 
 
 class ChangedWorkload(Record):

@@ -4,6 +4,7 @@ from typing import Literal, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
+from models.gpu import Culprit
 from models.times import Time
 from models.values import Record
 
@@ -29,6 +30,8 @@ class Finding(Record):
     since: Time | None = None
     code: str = ""
     """The detector's own word for the cause, such as `DCGM_FR_FAULTY_MEMORY`."""
+    gpus: list[str] = []
+    """How the detector names the GPUs that have it, such as `pci=0000:3b:00`."""
 
     def __str__(self) -> str:
         return f"{self.name} ({self.detail})" if self.detail else self.name
@@ -50,6 +53,8 @@ class Incident(Record):
     """Whether a person has confirmed the physical work."""
     blocked: bool = False
     """Whether its repair ended because something would not let the node be drained."""
+    culprits: list[Culprit] = []
+    """The GPUs that its faults have been tied to."""
 
     @property
     def names(self) -> list[str]:
@@ -69,6 +74,7 @@ class Alert(Record):
     started: Time
     expires: Time
     boot_id: str
+    gpus: list[str] = []
 
 
 class UnmatchedAlert(Record):

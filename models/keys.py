@@ -10,6 +10,7 @@ POLICY_CONFIGMAP = "gpurefit-policy"
 POLICY_KEY = "policy.yaml"
 LEDGER_CONFIGMAP = "gpurefit-ledger"
 UNMATCHED_CONFIGMAP = "gpurefit-unmatched-alerts"
+INCIDENTS_CONFIGMAP = "gpurefit-incidents"
 LEDGER_KEY = "ledger.json"
 # A key of its own, so that kubectl can stop the engine without editing JSON.
 STOP_KEY = "stop"
@@ -36,6 +37,10 @@ SUSPECT = "gpurefit/suspect"
 HISTORY = "gpurefit/history"
 INCIDENT = "gpurefit/incident"
 ALERTS = "gpurefit/alerts"
+# Which parts its GPUs were at the latest probe.
+GPUS = "gpurefit/gpus"
+# The age, the cause and the ticket of a quarantine, which outlast a claim that fails to end it.
+QUARANTINE = "gpurefit/quarantine"
 # What the other controllers' opt-outs were before we set them.
 OPT_OUTS = "gpurefit/opt-outs"
 # "<token> <command>": what is about to be sent to the node's BMC, and must never be sent again.

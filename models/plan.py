@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
+from models.gpu import GpuNote
 from models.upgrade import NodeNote, Phase
 from models.values import Duration, Record
 
@@ -132,3 +133,7 @@ class NodeExplanation(Record):
     """Why its GPU work would not fit elsewhere, if it would not."""
     faults: list[Fault] = []
     warnings: list[str] = []
+    devices: list[GpuNote] = []
+    """Its physical GPUs, as far as they are known."""
+    quarantined_at: datetime | None = None
+    ticket: str | None = None

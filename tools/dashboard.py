@@ -20,7 +20,9 @@ _ALARMS = [
     Panel("Stopped", {"": "max(gpurefit_stopped)"}),
     Panel("Breaker open", {"": "max(gpurefit_breaker_open)"}),
     Panel("Policy invalid", {"": "max(gpurefit_policy_invalid)"}),
-    Panel("Quarantined nodes", {"": 'max(gpurefit_nodes{state="quarantined"})'}),
+    Panel(
+        "Quarantined nodes", {"": 'sum(max by (state) (gpurefit_nodes{state=~"quarantined|acknowledged"}))'}
+    ),
     Panel("Workers with a stale cache", {"": "sum(gpurefit_cache_stale)"}),
     Panel("Workers without Temporal", {"": "sum(1 - gpurefit_temporal_up)"}),
 ]

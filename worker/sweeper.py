@@ -173,9 +173,13 @@ class Sweeper:
                         await cluster.api.delete(
                             f"{paths.OUR_JOBS}/{job.name}", {"propagationPolicy": "Background"}
                         )
+        # A part can wait longer for its vendor than evidence is kept.
+        nodes = cluster.snapshot.nodes.values()
+        needed = {keys.evidence_name(node.incident.id) for node in nodes if node.state and node.incident}
         for kept in list(cluster.snapshot.all(ConfigMap).values()):
             if (
                 keys.EVIDENCE in kept.labels
+                and kept.name not in needed
                 and kept.created_at
                 and now() - kept.created_at > settings.evidence_ttl
             ):

@@ -105,7 +105,7 @@ async def _remove_tasks(cluster: Cluster, request: Release, *, wait: bool) -> st
     alive = [
         pod
         for pod in pods
-        if not pod.finished and pod.labels.get(keys.TASK) not in ("prepare", "probe", "evidence")
+        if not pod.finished and pod.labels.get(keys.TASK) not in ("prepare", "probe", "evidence", "identify")
     ]
     for pod in alive if wait else ():
         with cluster.cache.subscribe(pod.node_name) as changes:

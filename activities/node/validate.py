@@ -16,6 +16,7 @@ from scheduler.claims.marks import operands_back
 from scheduler.claims.validation import validation_refusal
 from scheduler.fleet.gates import repairs_enforced
 from scheduler.fleet.gpus import vendor_of
+from scheduler.fleet.identities import gpu_marks, probed_gpus
 from scheduler.operators import backend_of
 from scheduler.remediation.fault_table import rule_for
 from scheduler.remediation.health import node_faults
@@ -33,8 +34,9 @@ class ValidateActivities(Activities):
         versions = await driver_for(cluster, probed).loaded_versions(claimed, probed, step.deadline)
         if step.version and step.version not in versions:
             raise Failed(f"the node loaded driver {' / '.join(versions) or 'none'}, not {step.version}")
+        gpus = probed_gpus(cluster.snapshot, probed)
         # Only now: until the driver is up, NVIDIA's driver-manager may write back the labels that it found.
-        await claimed.change(lambda node: operands_back(node, {}, {}))
+        await claimed.change(lambda node: operands_back(node, {}, gpu_marks(node, gpus)))
 
         def whole(node: Node) -> Waiting | None:
             if node.boot_id != probed.boot_id:

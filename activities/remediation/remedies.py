@@ -11,13 +11,17 @@ from activities.node.change import begin_change, unchanged_if_nothing_runs
 from activities.power import power_for
 from activities.power.base import await_restart
 from activities.power.job import run_from_outside
+from activities.remediation.record import record_incident
 from models import keys
 from models.history import State
 from models.node_change import NodeChange
 from models.repair import Prescription
 from models.steps import BootStep, Step
+from scheduler.fleet.identities import known_gpus
+from scheduler.remediation.culprits import with_culprits
 from scheduler.remediation.health import due_faults, overwritten_faults
 from scheduler.remediation.ladder import prescribe, with_faults
+from scheduler.remediation.offences import offences_of
 
 # These need no pod on the node. Every other rung is followed by a probe.
 _WITHOUT_TASKS = ("manual", "physical-work", "replace")
@@ -36,12 +40,16 @@ class RemedyActivities(Activities):
         incident = node.incident or step.ticket.incident
         if incident is None:
             raise Abandoned("the repair has no incident")
-        merged = with_faults(incident, present).model_dump_json(exclude_defaults=True)
+        gpus = known_gpus(cluster.snapshot, cluster.policy, node)
+        incident = with_culprits(with_faults(incident, present), gpus)
+        merged = incident.model_dump_json(exclude_defaults=True)
         await claimed.change(lambda _: NodeChange(annotations={keys.INCIDENT: merged}))
-        plan = prescribe(cluster.policy, node, incident, present, step.ticket.tried, now())
+        offences = offences_of(cluster.snapshot, cluster.policy, node, incident)
+        plan = prescribe(cluster.policy, node, incident, present, step.ticket.tried, now(), offences)
         if plan.rung not in _WITHOUT_TASKS and (refusal := await task_refusal(cluster, node)):
             # No job is evicted, and no rung is climbed, for a repair that could never be validated.
-            return Prescription(rung="manual", faults=plan.faults, reason=refusal, drain=False)
+            plan = Prescription(rung="manual", faults=plan.faults, reason=refusal, drain=False)
+        await record_incident(cluster, node, incident, plan.rung)
         return plan
 
     @activity.defn

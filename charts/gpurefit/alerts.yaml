@@ -49,13 +49,14 @@
   summary: The gpurefit breaker is open
   description: So much is failing at once that the cause is likely not the nodes. No automatic work starts.
 
+# A quarantined node that has a ticket is in the state "acknowledged".
 - alert: GpurefitNodesQuarantined
   expr: max without (instance, pod) (gpurefit_nodes{state="quarantined"}) > 0
   for: 5m
   severity: warning
   runbook: hardware-fault
   summary: GPU nodes are quarantined
-  description: "{{ $value }} quarantined, waiting for a person and counting against the budget. `gpurefit status` lists them."
+  description: "{{ $value }} quarantined with no ticket, and counting against the budget. `gpurefit status` lists them, and `gpurefit node ack` gives one a ticket."
 
 - alert: GpurefitRepairAwaitsPerson
   expr: max without (instance, pod) (gpurefit_nodes{state=~"awaiting-.+"}) > 0

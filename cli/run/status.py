@@ -42,7 +42,7 @@ async def status(output: Format) -> None:
             each.state,
             each.owner or "-",
             roughly(now - each.since) if each.since else "-",
-            each.reason,
+            f"ticket {each.ticket}; {each.reason}" if each.ticket else each.reason,
         ]
         for each in fleet.out_of_service
     ]

@@ -1,6 +1,7 @@
 """One node, for a person who wonders whether it can be drained."""
 
-from cli.views.tables import Table, jobs_table, number, print_facts, print_list
+from cli.views.gpus import gpus_table
+from cli.views.tables import Table, clock, jobs_table, number, print_facts, print_list
 from cli.views.text import say
 from models.plan import BlockerNote, NodeExplanation
 from scheduler.common.text import counted, some
@@ -13,12 +14,15 @@ def print_explanation(node: NodeExplanation) -> None:
     facts = [
         ("Held by", node.owner or ""),
         ("Reason", node.reason),
+        ("Since", f"{clock(node.quarantined_at)} UTC" if node.quarantined_at else ""),
+        ("Ticket", node.ticket or ""),
         ("GPUs", f"{number(node.gpus_in_use)} of {node.gpus} in use{vendor}{shares}"),
         ("A drain", _drain(node)),
         ("No room", node.no_room or ""),
     ]
     print_facts([(label, value) for label, value in facts if value])
     Table("Faults", ["Action", "Reason"], [[each.action, each.reason] for each in node.faults]).print()
+    gpus_table(node.devices).print()
     Table("Blockers", ["Clears", "Reason"], [[_clears(each), each.reason] for each in node.blockers]).print()
     print_list("GPU holders", node.gpu_holders)
     gangs = [

@@ -21,6 +21,7 @@ async def serve(directory: LabDirectory) -> None:
     description = directory.description()
     api = AsyncApi(directory)
     fleet = Fleet(api, directory, description.timings)
+    await fleet.logs.serve(directory)
     recorder = Recorder(directory.record)
     watches: list[Watch | OwnerWatches] = [
         Watch(api, NODES, recorder.on_node, fleet.on_node),

@@ -7,7 +7,7 @@ from collections import defaultdict
 from lab import names
 from lab.api import Object
 from lab.directory import LabDirectory, Timings
-from lab.objects import labels, revision
+from lab.objects import full_name, labels, revision
 from lab.operators.controllers import Controllers
 from lab.simulator.client import API_FAILURES, AsyncApi
 from lab.simulator.host import Host
@@ -32,6 +32,7 @@ class Fleet:
         self._site = Site(
             api, lambda name: self._machines[name].host.node if name in self._machines else None
         )
+        self.logs = self._site.logs
 
     def on_node(self, node: Object, gone: bool) -> None:
         name = node["metadata"]["name"]
@@ -62,6 +63,7 @@ class Fleet:
         pods = self._pods[node]
         if gone:
             pods.pop(uid, None)
+            self.logs.forget(full_name(pod))
         elif uid not in pods or revision(pod) > revision(pods[uid]):
             pods[uid] = pod
         else:

@@ -13,6 +13,7 @@ from lab.api import Object
 from lab.directory import Timings
 from lab.faults import Fault, faults_on
 from lab.objects import annotations, labels
+from lab.simulator.parts import Part, fitted_parts, identity_lines
 from lab.simulator.site import Site
 
 
@@ -39,12 +40,15 @@ class Host:
         self.down_since: float | None = None
         self.fitted_gpus = int(annotated_number(node, names.GPU_COUNT, names.GPUS_PER_NODE))
         self.visible_gpus = self.fitted_gpus
+        self._parts = fitted_parts(node, self.fitted_gpus)
         self.exporter_crashes = False
         self.gpu_fell_off = False
         self._on_disk = annotations(node).get(names.LOADED_VERSION) or names.INITIAL_DRIVER
         self.loaded: str | None = self._on_disk
         # Faults that a reboot has cleared, but whose annotations are still on the node.
         self.cleared: set[Fault] = set()
+        # What `node evidence` has gathered and not yet fetched, by the name of the collection.
+        self.parcels: dict[str, bytes] = {}
         self.downloaded: set[str] = set()
         # The installers that systemd has run in this boot, by the names of their runs.
         self.services: dict[str, asyncio.Task[Any]] = {}
@@ -107,6 +111,15 @@ class Host:
             self.services.popitem()[1].cancel()
 
     @property
+    def visible_parts(self) -> list[Part]:
+        """The GPU that a machine loses is its first."""
+        return self._parts[self.fitted_gpus - self.visible_gpus :]
+
+    @property
+    def identities(self) -> str:
+        return identity_lines(self.node, self.vendor, self.visible_parts)
+
+    @property
     def installing(self) -> bool:
         return not all(service.done() for service in self.services.values())
 
@@ -118,6 +131,7 @@ class Host:
     def boot(self) -> None:
         self.clear_spent_faults()
         self.gpu_fell_off = False
+        self._parts = fitted_parts(self.node, self.fitted_gpus)
         self.boot_id, self.booted_at, self.down_since = str(uuid.uuid4()), time.time(), None
         if self.operator:
             self.unload_driver()

@@ -8,6 +8,7 @@ from lab.api import Object
 from lab.objects import condition, is_ready
 from lab.simulator.containers import Container
 from lab.simulator.host import Host
+from lab.simulator.parts import Part
 
 _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
 STANDARD_CONDITIONS = (*_PRESSURES, "NetworkUnavailable", "Ready")
@@ -153,6 +154,8 @@ def registration(host: Host) -> Object:
         "capacity": dict(_RESOURCES),
         "allocatable": dict(_RESOURCES),
         "conditions": conditions,
+        "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+        "daemonEndpoints": {"kubeletEndpoint": {"Port": host.site.logs.port}},
         "nodeInfo": {
             "bootID": host.boot_id,
             "machineID": host.uid.replace("-", ""),
@@ -181,7 +184,14 @@ def lease(host: Host, duration: int, renewed: float) -> Object:
 
 
 def resource_slice(host: Host, generation: int) -> Object:
-    attributes = {"type": {"string": "gpu"}, "productName": {"string": "Simulated GPU"}}
+    def device(number: int, part: Part) -> Object:
+        attributes = {"type": "gpu", "productName": "Simulated GPU", "uuid": part.uuid(host.vendor)}
+        attributes["resource.kubernetes.io/pciBusID"] = f"{part.address}.0"
+        return {
+            "name": f"gpu-{number}",
+            "attributes": {key: {"string": attributes[key]} for key in attributes},
+        }
+
     return {
         "apiVersion": "resource.k8s.io/v1",
         "kind": "ResourceSlice",
@@ -193,7 +203,7 @@ def resource_slice(host: Host, generation: int) -> Object:
             "driver": names.DRA_DRIVERS[host.vendor],
             "nodeName": host.name,
             "pool": {"name": host.name, "generation": generation, "resourceSliceCount": 1},
-            "devices": [{"name": f"gpu-{n}", "attributes": attributes} for n in range(host.visible_gpus)],
+            "devices": [device(*each) for each in enumerate(host.visible_parts)],
         },
     }
 

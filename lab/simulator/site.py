@@ -9,11 +9,13 @@ from lab.faults import Fault
 from lab.objects import labels
 from lab.simulator.client import AsyncApi
 from lab.simulator.detectors import withdrawn
+from lab.simulator.logs import PodLogs
 
 
 class Site:
     def __init__(self, api: AsyncApi, find_node: Callable[[str], Object | None]) -> None:
         self._api, self._find_node = api, find_node
+        self.logs = PodLogs()
 
     async def post_conditions(self, node: Object, conditions: list[Object]) -> None:
         await self._patch(node, {"status": {"conditions": conditions}})

@@ -12,6 +12,7 @@ from lab.faults import Fault
 from lab.objects import annotations, full_name, is_evictable, labels, operand, uses_gpus
 from lab.simulator.detectors import reported_faults
 from lab.simulator.host import Host, annotated_number
+from lab.simulator.parcels import bug_report, packed, part_of
 
 _TEST_CONFIG = "gpurefit/test-config"
 _RUN = re.compile(r"install-[0-9a-f]+")
@@ -161,7 +162,7 @@ async def _probe(task: Task) -> Exit:
     task.note("probe", version=host.loaded, gpus=host.visible_gpus, healthy=healthy)
     if host.loaded is None:
         return Exit(1, "no GPU driver is loaded")
-    return Exit(0, f"version={host.reported_version}\ngpus={host.visible_gpus}\n")
+    return Exit(0, f"version={host.reported_version}\ngpus={host.visible_gpus}\n{host.identities}")
 
 
 async def _test(task: Task) -> Exit:
@@ -175,16 +176,47 @@ async def _test(task: Task) -> Exit:
     return Exit(1, "the GPU test failed") if failed else Exit(0)
 
 
-async def _evidence(task: Task) -> Exit:
-    task.note("evidence")
-    said = (each.get("message", "") for each in reported_faults(task.host.node))
+def _kernel_log(host: Host) -> str:
+    said = (each.get("message", "") for each in reported_faults(host.node))
     lines = [
         line for text in said for line in re.findall(r"((?:NVRM|amdgpu): .*?)(?: Recommended|;|$)", text)
     ]
-    uptime = time.time() - task.host.booted_at
-    return Exit(
-        0, "".join(f"[{uptime:.6f}] {line}\n" for line in lines) or "the kernel log has no line about GPUs\n"
-    )
+    return "".join(f"[{time.time() - host.booted_at:.6f}] {line}\n" for line in lines)
+
+
+async def _evidence(task: Task) -> Exit:
+    task.note("evidence")
+    return Exit(0, _kernel_log(task.host) or "the kernel log has no line about GPUs\n")
+
+
+async def _collect(task: Task) -> Exit:
+    """A collector leaves a report of `lab/report-bytes`, and exits with `lab/collector-exit`."""
+    host, words, status = task.host, task.container["command"], 0
+    if "collect" in words:
+        name, _, _, *collector = words[words.index("collect") + 1 :]
+        files = {
+            "kernel.log": f"[0.000000] Linux\n{_kernel_log(host)}".encode(),
+            "gpus.txt": host.identities.encode(),
+        }
+        if collector:
+            task.note("collector", command=collector)
+            size = int(annotated_number(host.node, "lab/report-bytes", 100_000))
+            files = {"bug-report.log.gz": bug_report(host.name, size), "console.txt": b"complete\n"}
+            status = int(annotated_number(host.node, "lab/collector-exit", 0))
+        host.parcels[name], number = packed(files), "0"
+    else:
+        name, number = words[-2:]
+    if name not in host.parcels:
+        return Exit(1, "the collection is no longer on the host")
+    printed, report, last = part_of(host.parcels[name], int(number))
+    host.site.logs.keep(full_name(task.pod), printed)
+    if last:
+        del host.parcels[name]
+    return Exit(0, f"{report}status={status}\n")
+
+
+async def _identify(task: Task) -> Exit:
+    return Exit(0, task.host.identities)
 
 
 async def _reset(task: Task) -> Exit:
@@ -212,6 +244,8 @@ HANDLERS: dict[str, Callable[[Task], Awaitable[Exit | None]]] = {
     "probe": _probe,
     "test": _test,
     "evidence": _evidence,
+    "identify": _identify,
+    "collect": _collect,
     "reset": _reset,
     "power-cycle": _ask_provider,
     "replace": _ask_provider,

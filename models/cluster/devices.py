@@ -1,5 +1,9 @@
 """Dynamic resource allocation: the devices that nodes offer, and the claims on them."""
 
+from typing import Any
+
+from pydantic import AliasChoices, AliasPath, Field
+
 from models.cluster.base import KubeObject, Shared, Slim, at
 from models.cluster.node import Taint
 
@@ -27,11 +31,21 @@ class ResourceClaim(KubeObject):
     devices: tuple[AllocatedDevice, ...] = at("status.allocation.devices.results", ())
 
 
+def _attribute(*names: str) -> Any:
+    """The first of these that the device has. v1beta1 keeps them under `basic`."""
+    paths = [AliasPath(*under, "attributes", name, "string") for name in names for under in ((), ("basic",))]
+    return Field(default="", validation_alias=AliasChoices(*paths))
+
+
 class Device(Slim):
     name: str = ""
     taints: tuple[Taint, ...] = ()
     basic_taints: tuple[Taint, ...] = at("basic.taints", ())
     """Where v1beta1 has them."""
+    gpu_uuid: str = _attribute("parentUUID", "uuid")
+    """For a MIG device, that of its GPU."""
+    pci: str = _attribute("resource.kubernetes.io/pciBusID", "pciBusID", "pcieBusID", "pciAddr")
+    product: str = _attribute("productName")
 
     @property
     def all_taints(self) -> tuple[Taint, ...]:

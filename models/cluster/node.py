@@ -25,6 +25,8 @@ class Node(WithConditions):
     allocatable: dict[str, str] = at("status.allocatable", {})
     boot_id: str = at("status.nodeInfo.bootID", "")
     os_image: str = at("status.nodeInfo.osImage", "")
+    kernel: str = at("status.nodeInfo.kernelVersion", "")
+    system_uuid: str = at("status.nodeInfo.systemUUID", "")
 
     @cached_property
     def ready(self) -> bool:

@@ -127,9 +127,16 @@ class Replace(Input):
     """How long to wait for the node to be deleted, or to come back with a new boot ID."""
 
 
+class Collector(Input):
+    command: list[Text] = Field(min_length=1)
+    """Run as root on the host, in an empty folder. What it prints and what it leaves there are collected."""
+    timeout: Timeout = parse_duration("15m")
+    """After this it is stopped, and what it has written so far is collected."""
+
+
 class Lemon(Input):
     incidents: int = Field(default=5, ge=1, le=_MOST_COUNTED)
-    """A node with this many incidents of any kind in the window is quarantined at its next."""
+    """A node or a GPU with this many incidents of any kind in the window is quarantined at its next."""
     window: Timeout = parse_duration("7d")
     """How far back they are counted. `gpurefit node release` starts the count afresh."""
 
@@ -190,10 +197,12 @@ class RemediationPolicy(Input):
     evidence_timeout: Timeout = parse_duration("2m")
     """How long to wait for the kernel log to be read. After that, the repair goes on without it."""
     evidence_ttl: Timeout = parse_duration("7d")
-    """How long evidence is kept."""
+    """How long evidence is kept, or longer while its node is still out of service for that incident."""
     power_cycle: PowerCycle = PowerCycle()
     replace: Replace = Replace()
     alerts: AlertPolicy = AlertPolicy()
+    collectors: dict[Literal["nvidia", "amd"], Collector] = {}
+    """For `nvidia` or `amd`, the vendor's tool whose output `gpurefit node evidence` adds to its archive."""
 
     @model_validator(mode="after")
     def _tests_exist(self) -> Self:

@@ -17,6 +17,7 @@ from scheduler.drain.pdb import pdbs_guarding
 from scheduler.drain.surge import surge_for
 from scheduler.drain.verdict import DrainState, Verdict, judge_drain
 from scheduler.fleet.node_state import is_quarantined
+from scheduler.fleet.quarantine import ticket_of
 from scheduler.placement.candidates import candidate_of
 from scheduler.placement.what_if import WhatIf
 
@@ -38,8 +39,9 @@ def may_clear(node: Node, verdict: Verdict, state: DrainState) -> bool:
 
 
 def was_blocked(node: Node) -> bool:
-    """A person who holds the node has taken it over."""
-    return is_quarantined(node) and node.hold is None and bool(node.incident and node.incident.blocked)
+    """A person who holds the node, or has given it a ticket, has taken it over."""
+    blocked = is_quarantined(node) and bool(node.incident and node.incident.blocked)
+    return blocked and node.hold is None and not ticket_of(node)
 
 
 def go_on(

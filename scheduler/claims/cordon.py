@@ -18,6 +18,7 @@ from scheduler.drain.operands import next_operands
 from scheduler.drain.step import next_drain_step
 from scheduler.fleet.node_state import automation_refusal, awaits_repair, is_parked
 from scheduler.fleet.other_controllers import opt_out
+from scheduler.fleet.quarantine import quarantine_marks
 from scheduler.operators import backend_of
 from scheduler.operators.preflight import node_refusal
 from scheduler.remediation.gpu_counts import gpus_to_restore
@@ -49,6 +50,7 @@ def decide_cordon(
         labels=labels | {keys.STATE: state},
         annotations={
             **annotations,
+            **quarantine_marks(node),
             keys.INCIDENT: incident.model_dump_json(exclude_defaults=True) if incident else None,
             keys.TOKEN: claim.token,
             keys.OWNER: claim.owner,

@@ -53,7 +53,7 @@ def fault_cordon(node: Node, incident: Incident, baseline: Baseline) -> NodeChan
 
 def back_in_service(node: Node, also: dict[str, str | None]) -> NodeChange:
     labels, annotations = opt_back_in(node)
-    annotations |= CLAIM_MARKS | _OUT_MARKS | {keys.HOLD: None}
+    annotations |= CLAIM_MARKS | _OUT_MARKS | {keys.HOLD: None, keys.QUARANTINE: None}
     if node.unschedulable:
         # Where a person has lifted the cordon, the incident stays to show what was overruled.
         annotations[keys.INCIDENT] = None

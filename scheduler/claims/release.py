@@ -14,6 +14,7 @@ from models.values import plain_line
 from scheduler.claims.marks import CLAIM_MARKS, back_in_service, incident_marks, operands_back, out_since
 from scheduler.common.text import digest
 from scheduler.fleet.gates import repairs_enforced
+from scheduler.fleet.quarantine import quarantine_resumed
 from scheduler.remediation.health import due_faults
 from scheduler.remediation.ladder import with_faults
 
@@ -69,6 +70,8 @@ def decide_release(
     if quarantine or hold is not None:
         marks |= {keys.REASON: reason if outcome.failed else shown, keys.HOLD: hold}
         marks[keys.CHANGED] = "true" if quarantine else None
+        if quarantine:
+            marks |= quarantine_resumed(node, request.ticket.claim, outcome, reason, hold)
         if not node.unschedulable:
             marks[keys.CORDONED] = "true"
         if incident and not request.validated:

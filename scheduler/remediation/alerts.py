@@ -14,6 +14,7 @@ from models.times import Time
 from models.values import Record, plain_line
 from scheduler.common.parsing import whole_number
 from scheduler.remediation.fault_table import default_rule
+from scheduler.remediation.gpu_names import gpus_labelled
 from scheduler.remediation.xids import xid_named, xids_in
 
 _MOST_PER_NODE = 16
@@ -48,6 +49,7 @@ def alert_of(settings: AlertPolicy, report: Report, node: Node, now: datetime) -
         started=report.starts_at or now,
         expires=now + settings.expire_after,
         boot_id=node.boot_id,
+        gpus=gpus_labelled(report.labels),
     )
 
 

@@ -14,6 +14,7 @@ from models.policy.remediation import RemediationPolicy, Rule
 from scheduler.common.parsing import named_like
 from scheduler.remediation.condition_words import looks_unhealthy
 from scheduler.remediation.fault_table import DEFAULT_RULES, default_rule
+from scheduler.remediation.gpu_names import gpus_named
 from scheduler.remediation.xids import xid_name, xid_named, xids_in
 
 _EKS_GPU = "AcceleratedHardwareReady"
@@ -192,4 +193,5 @@ def _finding(
         detail=" ".join(text[:400].split())[:160],
         since=condition.last_transition_time,
         code=(_code(condition) if code is None else code)[:100],
+        gpus=gpus_named(text, name),
     )

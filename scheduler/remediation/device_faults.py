@@ -12,6 +12,7 @@ from models.snapshot import Index, Snapshot, itself
 from scheduler.common.parsing import moment, named_like, whole_number
 from scheduler.fleet.gpus import listed_devices
 from scheduler.fleet.requests import requests_of
+from scheduler.remediation.gpu_names import gpus_named
 from scheduler.remediation.xids import xid_name
 
 ADMISSION_ERRORS = "AdmissionErrors"
@@ -34,6 +35,7 @@ def device_taints(snapshot: Snapshot, policy: Policy, node: Node) -> Iterator[Fi
                     via=taint.key,
                     detail=f"device {name[:63]} is tainted",
                     since=moment(taint.time_added),
+                    gpus=gpus_named(f"{device.gpu_uuid} {device.pci}", fault),
                 )
 
 

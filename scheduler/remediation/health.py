@@ -14,6 +14,7 @@ from scheduler.remediation.detectors import read_condition
 from scheduler.remediation.device_faults import admission_errors, device_taints
 from scheduler.remediation.fault_table import rule_for
 from scheduler.remediation.gpu_counts import missing_gpus
+from scheduler.remediation.gpu_names import MOST_NAMES
 from scheduler.remediation.xids import xid_name
 
 _MOST_FINDINGS = 16
@@ -31,7 +32,9 @@ def findings(snapshot: Snapshot, policy: Policy, node: Node, now: datetime, had:
         each.action = rule_for(settings, each).action or (each.action if settings.default_rules else "none")
     gravest: dict[str, Finding] = {}
     for each in sorted(reported, key=lambda each: -ACTIONS.index(each.action)):
-        gravest.setdefault(each.name, each)
+        first = gravest.setdefault(each.name, each)
+        if each.action != "none":
+            first.gpus = list(dict.fromkeys(first.gpus + each.gpus))[:MOST_NAMES]
     return list(gravest.values())[:_MOST_FINDINGS]
 
 
@@ -109,7 +112,8 @@ def _handed_in(node: Node, now: datetime) -> Iterator[Finding]:
         yield Finding(name="Suspect", source="suspect", detail=reason[:160])
     for alert in read_alerts(node.annotations.get(keys.ALERTS)).values():
         if alert.boot_id == node.boot_id and now < alert.expires:
-            yield alert_finding(alert.name, alert.xid, alert.summary, alert.started)
+            fault = alert_finding(alert.name, alert.xid, alert.summary, alert.started)
+            yield fault.model_copy(update={"gpus": alert.gpus})
 
 
 def alert_finding(name: str, xid: int | None, summary: str, started: datetime) -> Finding:

@@ -13,6 +13,7 @@ from models.repair import Prescription, Rung
 from models.values import roughly
 from scheduler.common.text import counted
 from scheduler.remediation.fault_table import rule_for
+from scheduler.remediation.offences import NO_OFFENCES, Offences, lemon_gpus
 from scheduler.remediation.power import power_method
 
 _DEVICE_ID_LABELS = ("amd.com/gpu.device-id", "beta.amd.com/gpu.device-id")
@@ -26,6 +27,7 @@ def prescribe(
     present: Sequence[Finding],
     tried: Sequence[Rung],
     now: datetime,
+    offences: Offences = NO_OFFENCES,
 ) -> Prescription:
     """`present` are the faults that the node has now; the incident has those that it was cordoned for."""
     settings, requested = policy.remediation, incident.request is not None
@@ -40,7 +42,7 @@ def prescribe(
         )
 
     allowed = not needs_approval(policy, incident, present)
-    if not requested and (reason := lemon(policy, node, incident.faults, now)):
+    if not requested and (reason := lemon(policy, node, incident.faults, now, offences)):
         return for_a_person(reason, drain=allowed)
     if not (present or tried or requested or incident.work_done):
         return Prescription(rung="recheck", faults=incident.summary, drain=False)
@@ -75,10 +77,13 @@ def needs_approval(policy: Policy, incident: Incident, present: Sequence[Finding
     return any(policy.remediation.approval if wish is None else wish for wish in wishes)
 
 
-def lemon(policy: Policy, node: Node, faults: Sequence[Finding], now: datetime) -> str | None:
-    """Why the node has had all its chances. They are counted on the node, so no restart forgets them."""
+def lemon(
+    policy: Policy, node: Node, faults: Sequence[Finding], now: datetime, offences: Offences = NO_OFFENCES
+) -> str | None:
+    """Why the node, or its faulty GPU, has had all its chances. No restart forgets them."""
     settings = policy.remediation
     entries = list(takewhile(lambda entry: entry.outcome != Outcome.RELEASED, reversed(node.history)))
+    entries = [entry for entry in entries if entry.evidence not in offences.swapped_out]
     repairs = [entry for entry in entries if entry.outcome == Outcome.REPAIRED]
     for fault in faults:
         rule = rule_for(settings, fault)
@@ -90,7 +95,7 @@ def lemon(policy: Policy, node: Node, faults: Sequence[Finding], now: datetime) 
     count = sum(bool(entry.faults) and now - entry.at < settings.lemon.window for entry in incidents)
     if count >= settings.lemon.incidents:
         return f"lemon: {counted(count, 'earlier incident')} in {roughly(settings.lemon.window)}"
-    return None
+    return next(lemon_gpus(policy, offences, faults, now), None)
 
 
 def unsupported_device(policy: Policy, node: Node) -> str | None:

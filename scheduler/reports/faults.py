@@ -13,12 +13,15 @@ from models.snapshot import Snapshot
 from models.values import plain_line, roughly
 from scheduler.common.text import some, stamp
 from scheduler.fleet.gates import repairs_enforced, repairs_halted
+from scheduler.fleet.identities import known_gpus
 from scheduler.remediation.alert_nodes import unmatched_alerts
 from scheduler.remediation.detectors import unread_conditions
 from scheduler.remediation.fault_table import rule_for
 from scheduler.remediation.health import counts_from, findings, grace_ends, is_expected
 from scheduler.remediation.ladder import lemon, needs_approval, prescribe, unsupported_device
+from scheduler.remediation.offences import NO_OFFENCES, Offences, offences_of
 from scheduler.remediation.triage import incident_refusal
+from scheduler.reports.gpus import present_incident
 
 
 def explain_faults(
@@ -28,7 +31,11 @@ def explain_faults(
     node = snapshot.nodes.get(name)
     if node is None:
         return []
-    faults = [explain(policy, ledger, node, each, now) for each in findings(snapshot, policy, node, now)]
+    incident = present_incident(snapshot, policy, node, known_gpus(snapshot, policy, node), now)
+    offences = offences_of(snapshot, policy, node, incident)
+    faults = [
+        explain(policy, ledger, node, each, now, offences) for each in findings(snapshot, policy, node, now)
+    ]
     return sorted(faults, key=lambda fault: fault.action == "none")
 
 
@@ -46,12 +53,23 @@ def unread_warning(condition: Condition) -> str:
     return plain_line(f"{named}, and is ignored because remediation.rules has no rule for it")
 
 
-def explain(policy: Policy, ledger: Ledger, node: Node, fault: Finding, now: datetime) -> Fault:
+def explain(
+    policy: Policy,
+    ledger: Ledger,
+    node: Node,
+    fault: Finding,
+    now: datetime,
+    offences: Offences = NO_OFFENCES,
+) -> Fault:
     if excuse := _excuse(policy, node, fault, now):
         return Fault(action="none", reason=f"{fault}: {excuse}")
     rule = rule_for(policy.remediation, fault)
-    by_hand = rule.physical_action or unsupported_device(policy, node) or lemon(policy, node, [fault], now)
-    plan = _plan(policy, node, fault, now)
+    by_hand = (
+        rule.physical_action
+        or unsupported_device(policy, node)
+        or lemon(policy, node, [fault], now, offences)
+    )
+    plan = _plan(policy, node, fault, now, offences)
     if rule.after and fault.since is None:
         plan += f", if it lasts {roughly(rule.after)}"
     if reason := incident_refusal(ledger, node, [fault]):
@@ -80,8 +98,10 @@ def _excuse(policy: Policy, node: Node, fault: Finding, now: datetime) -> str | 
     return None
 
 
-def _plan(policy: Policy, node: Node, fault: Finding, now: datetime) -> str:
+def _plan(policy: Policy, node: Node, fault: Finding, now: datetime, offences: Offences) -> str:
     incident = Incident(id="", boot_id=node.boot_id, since=now, faults=[fault])
     steps = "cordon, wait for approval, drain" if needs_approval(policy, incident, []) else "cordon, drain"
-    first = prescribe(policy, node, incident.model_copy(update={"approved": True}), [fault], [], now)
+    first = prescribe(
+        policy, node, incident.model_copy(update={"approved": True}), [fault], [], now, offences
+    )
     return f"{steps} and call a person ({first.reason})" if first.reason else f"{steps} and {first.rung}"

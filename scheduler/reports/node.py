@@ -7,6 +7,7 @@ from models.document import InputError
 from models.ledger import Ledger
 from models.plan import BlockerNote, GangNote, NodeExplanation
 from models.policy import Policy
+from models.quarantine import Quarantine
 from models.snapshot import Snapshot
 from scheduler.drain.blocker import in_force
 from scheduler.drain.step import next_drain_step, operands_on
@@ -15,9 +16,11 @@ from scheduler.drain.victims import work_on
 from scheduler.fleet.gpus import fleet, gpu_count, vendor_of
 from scheduler.fleet.holders import gpu_holders, gpus_in_use
 from scheduler.fleet.inventory import inventory_problems, physical_gpus
+from scheduler.fleet.quarantine import quarantine_of
 from scheduler.placement.candidates import Candidate, candidate_of
 from scheduler.placement.what_if import WhatIf
 from scheduler.reports.faults import unread_signs
+from scheduler.reports.gpus import gpu_notes
 from scheduler.reports.impact import jobs_hit, work_problems
 
 
@@ -45,6 +48,7 @@ def explain_node(
     warnings += inventory_problems(snapshot, policy, [node])
     gpus, offered = physical_gpus(snapshot, policy, found), gpu_count(snapshot, policy, found)
     plain_state = "cordoned" if found.unschedulable else "in service" if found.ready else "NotReady"
+    quarantine = quarantine_of(found) or Quarantine()
     return NodeExplanation(
         node=node,
         state=found.state or plain_state,
@@ -64,6 +68,9 @@ def explain_node(
         gpu_hours_at_risk=round(sum(job.gpu_hours for job in jobs), 2),
         no_room=WhatIf(snapshot, policy, ledger.claims).refusal(candidate),
         warnings=warnings,
+        devices=gpu_notes(snapshot, policy, found, now),
+        quarantined_at=quarantine.since,
+        ticket=quarantine.ticket or None,
     )
 
 

@@ -9,7 +9,11 @@ from models.history import State
 from models.ledger import Ledger
 from models.policy.notify import Topic
 from models.repair import NotificationSpec
+from scheduler.common.text import some
 from scheduler.fleet.node_state import is_parked
+from scheduler.fleet.quarantine import quarantine_of
+
+_LONGEST = 1000
 
 
 class Occasion(NamedTuple):
@@ -22,11 +26,20 @@ def node_occasion(node: Node) -> Occasion | None:
     if not is_parked(node):
         return None
     message = f"{node.name} is {node.state}: {node.reason}"
+    if node.incident and (culprits := [str(each) for each in node.incident.culprits]):
+        tied = f". {some(culprits, 2)}"
+        message = message[: _LONGEST - len(tied)] + tied
+    quarantine = quarantine_of(node)
+    if quarantine and (quarantine.ticket or quarantine.held):
+        return None
     if node.state == State.AWAITING_APPROVAL and node.incident:
         return _occasion("approval", node.name, message, node.incident.since, node.incident.id)
     if node.state in (State.AWAITING_WORK, State.QUARANTINED) and node.history:
-        topic: Topic = "quarantine" if node.state == State.QUARANTINED else "approval"
-        return _occasion(topic, node.name, message, node.history[-1].at, node.history[-1].token)
+        topic: Topic = "quarantine" if quarantine else "approval"
+        # A claim that never took the node has left an entry, but no news.
+        opening = (each for each in node.history if quarantine and each.token == quarantine.token)
+        entry = next(opening, node.history[-1])
+        return _occasion(topic, node.name, message, entry.at, entry.token)
     return None
 
 
@@ -46,5 +59,5 @@ def ledger_occasions(ledger: Ledger, now: datetime) -> Iterator[Occasion]:
 def _occasion(topic: Topic, subject: str, message: str, at: datetime, *identity: object) -> Occasion:
     return Occasion(
         (topic, subject, *identity),
-        NotificationSpec(topic=topic, subject=subject, message=message[:1000], at=at),
+        NotificationSpec(topic=topic, subject=subject, message=message[:_LONGEST], at=at),
     )

@@ -14,6 +14,7 @@ from scheduler.claims.stalls import waits_for
 from scheduler.drain.putting_back import marked_workloads, put_back
 from scheduler.fleet.gpus import fleet
 from scheduler.fleet.node_state import awaits_repair, driver_version, is_parked
+from scheduler.fleet.quarantine import quarantine_of
 
 _PATIENCE = timedelta(seconds=10)
 
@@ -69,7 +70,10 @@ def _out(snapshot: Snapshot, policy: Policy, ledger: Ledger, node: Node) -> Node
         if node.incident and awaits_repair(node):
             since = node.incident.since
         owner = node.annotations.get(keys.OWNER)
-        return NodeOut(node=node.name, state=node.state, owner=owner, since=since, reason=node.reason)
+        out = NodeOut(node=node.name, state=node.state, owner=owner, since=since, reason=node.reason)
+        if quarantine := quarantine_of(node):
+            out.since, out.ticket = quarantine.since, quarantine.ticket or None
+        return out
     if node.unschedulable:
         return NodeOut(node=node.name, state="cordoned", reason="by someone else")
     ready = node.condition("Ready")

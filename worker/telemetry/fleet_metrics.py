@@ -18,12 +18,21 @@ from scheduler.claims.budget import Budget
 from scheduler.fleet.gates import halted, may_write, pod_init_enforced, repairs_enforced
 from scheduler.fleet.gpus import fleet
 from scheduler.fleet.node_state import driver_version
+from scheduler.fleet.quarantine import ticket_of
 from scheduler.fleet.windows import window_refusal
 from scheduler.rollout.progress import node_progress
 
 _VERSION = version("gpurefit")
 _OUR_STATES = {state.value for state in State}
-_STATES = ("in-service", "claimed", "cordoned-by-others", "not-ready", "other", *sorted(_OUR_STATES))
+_STATES = (
+    "in-service",
+    "claimed",
+    "cordoned-by-others",
+    "not-ready",
+    "acknowledged",
+    "other",
+    *sorted(_OUR_STATES),
+)
 _STANDINGS = ("done", "active", "pending", "blocked", "skipped", "failed")
 # Versions are read from node labels, which anyone may set.
 _MOST_VERSIONS = 20
@@ -89,6 +98,8 @@ def _waits(ledger: Ledger, now: datetime) -> Iterator[GaugeMetricFamily]:
 
 
 def _state(node: Node, ledger: Ledger) -> str:
+    if ticket_of(node):
+        return "acknowledged"
     if node.state and (node.unschedulable or node.token):
         return node.state if node.state in _OUR_STATES else "other"
     if node.name in ledger.claims:

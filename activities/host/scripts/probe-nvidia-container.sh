@@ -4,6 +4,7 @@
 set -eu
 export LC_ALL=C
 . ./shared/fabric.sh
+. ./shared/identity.sh
 
 die() {
     echo "$*" >&2
@@ -34,3 +35,4 @@ if other=$(printf '%s\n' "$rows" | grep -vxF -m 1 "$loaded"); then
 fi
 check_fabric
 printf 'version=%s\ngpus=%s\n' "$loaded" "$(printf '%s\n' "$rows" | grep -c .)" >&3
+nvidia_identities >&3

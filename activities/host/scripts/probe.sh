@@ -1,10 +1,11 @@
 #!/bin/sh
 # Usage: probe.sh
-# Writes version= and gpus= lines about the loaded driver to descriptor 3. Changes nothing.
+# Writes version=, gpus= and gpu= lines about the loaded driver to descriptor 3. Changes nothing.
 # It writes only on success: the kubelet reports the log tail only if the termination message is empty.
 set -eu
 export LC_ALL=C
 . ./shared/fabric.sh
+. ./shared/identity.sh
 . ./shared/installer.sh
 
 die() {
@@ -41,6 +42,7 @@ probe_nvidia() {
     check_fabric_manager
     check_registration
     printf 'version=%s\ngpus=%s\n' "$loaded" "$(printf '%s\n' "$rows" | grep -c .)" >&3
+    nvidia_identities >&3
 }
 
 # Prints the release of amdgpu-dkms, if the loaded module is the one built from it.
@@ -86,6 +88,7 @@ probe_amdgpu() {
         echo "version=$loaded"
         [ -z "$release" ] || echo "version=$release"
         echo "gpus=$gpus"
+        amd_identities
     } >&3
 }
 

@@ -1,0 +1,8 @@
+#!/bin/sh
+# Usage: identify.sh
+# Writes each GPU's address, UUID, serial and firmware to descriptor 3. Changes nothing.
+set -eu
+export LC_ALL=C
+. ./shared/survey.sh
+
+identities >&3

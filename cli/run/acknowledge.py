@@ -1,0 +1,32 @@
+"""`gpurefit node ack`. It needs no Temporal."""
+
+from cli.run.command import Failure, command, open_cluster
+from cli.views.text import say
+from models.document import InputError, validate
+from models.policy import OBSERVING
+from models.quarantine import Acknowledgement
+from scheduler.claims.admission import gpu_node
+from scheduler.fleet.gates import may_write
+from scheduler.fleet.node_state import is_quarantined
+from scheduler.fleet.quarantine import acknowledged
+
+
+@command
+async def acknowledge(name: str, ticket: str, withdraw: bool) -> None:
+    asked = validate(Acknowledgement, {"node": name, "ticket": ticket.strip()})
+    if bool(asked.ticket) == withdraw:
+        raise InputError("give either --ticket, such as --ticket RMA-4411, or --withdraw")
+    async with open_cluster("node ack") as cluster:
+        found = gpu_node(cluster.snapshot, cluster.policy, name)
+        if not may_write(cluster.policy):
+            raise Failure(OBSERVING)
+        node = await cluster.nodes.change(found, lambda node: acknowledged(node, asked.ticket))
+    if node is None or not is_quarantined(node):
+        state = (
+            "gone" if node is None else (node.unschedulable and (node.state or "cordoned")) or "in service"
+        )
+        raise Failure(f"{name} is {state}; only a quarantined node can be acknowledged")
+    if withdraw:
+        say(f"{name} has no ticket now, and counts towards the alert again.")
+    else:
+        say(f"{name} is acknowledged with {asked.ticket}. It stays quarantined until it is released.")
