@@ -2,19 +2,21 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 
 from models import keys
 from models.cluster.node import Node
 from models.policy import Policy
-from models.snapshot import Snapshot
+from models.snapshot import Index, Snapshot
 from scheduler.common.text import counted, some
-from scheduler.fleet.gpus import fleet, is_gpu_resource, listed_devices, offered_resources
+from scheduler.fleet.gpus import gpu_count, in_fleet, is_gpu_resource, listed_devices, offered_resources
+from scheduler.fleet.mig import Profile, gpus_needed
 from scheduler.fleet.shares import (
     VOLCANO,
+    WHOLE_GPU,
     amount_of,
-    devices_behind,
     looks_like_a_gpu,
+    mig_profile,
     part_of_a_gpu,
     replicas_of,
 )
@@ -25,11 +27,17 @@ _KIND_OF_MACHINE = ("node.kubernetes.io/instance-type", "nvidia.com/gpu.product"
 
 
 def physical_gpus(snapshot: Snapshot, policy: Policy, node: Node) -> int:
-    """The GPUs behind what the node offers. MIG slices that leave part of a GPU unused count too low."""
-    offered = offered_resources(policy, node).items()
-    by_name = {name: amount / replicas_of(node, name) * part_of_a_gpu(node, name) for name, amount in offered}
+    """The GPUs behind what the node offers. Under MIG, the fewest that could hold its devices."""
+    by_name: dict[str, float] = {}
+    sliced: defaultdict[Profile, float] = defaultdict(float)
+    for name, amount in offered_resources(policy, node).items():
+        devices = amount / replicas_of(node, name)
+        if profile := mig_profile(node, name):
+            sliced[profile] += devices
+        else:
+            by_name[name] = devices * part_of_a_gpu(node, name)
     # Volcano's plugin may offer the same GPUs as NVIDIA's.
-    gpus = max(by_name.pop(VOLCANO, 0), sum(by_name.values()))
+    gpus = max(by_name.pop(VOLCANO, 0), sum(by_name.values()) + gpus_needed(sliced))
     return math.ceil(round(gpus, 6)) or len(listed_devices(snapshot, policy, node.name))
 
 
@@ -49,29 +57,41 @@ def inventory_problems(snapshot: Snapshot, policy: Policy, names: Collection[str
 
 def _fewer_than_their_like(snapshot: Snapshot, policy: Policy, names: Collection[str]) -> list[str]:
     """A node that joined without one of its GPUs has never had more, so only its peers show it."""
-    kinds: defaultdict[object, dict[str, int]] = defaultdict(dict)
-    for node in fleet(snapshot, policy).values():
-        labels = tuple(map(node.labels.get, _KIND_OF_MACHINE))
-        if any(labels) and (gpus := _whole_gpus(snapshot, policy, node)) and gpus <= MOST_GPUS:
-            kinds[labels, node.capacity.get("cpu")][node.name] = gpus
     problems = []
-    for counts in kinds.values():
-        ((usual, how_many),) = Counter(counts.values()).most_common(1)
-        if how_many > len(counts) / 2:
-            problems += [
-                f"{name} has {counted(gpus, 'GPU')}, though {how_many} nodes like it have {usual}; "
-                f"annotate it {keys.EXPECTED_GPUS}={usual} to have it repaired, or {gpus} to accept that"
-                for name, gpus in counts.items()
-                if gpus < usual
-                and name in names
-                and keys.EXPECTED_GPUS not in snapshot.nodes[name].annotations
-            ]
+    for kind in {_kind_of(snapshot.nodes[name]) for name in names} - {None}:
+        peers = [
+            snapshot.nodes[name] for name in snapshot.find(_BY_KIND, kind) if in_fleet(snapshot, policy, name)
+        ]
+        counted_gpus = ((node.name, physical_gpus(snapshot, policy, node)) for node in peers)
+        counts = {name: gpus for name, gpus in counted_gpus if 0 < gpus <= MOST_GPUS}
+        for usual, how_many in Counter(counts.values()).most_common(1):
+            for name, gpus in counts.items() if how_many > len(counts) / 2 else ():
+                if gpus < usual and name in names and _was_born_so(policy, snapshot.nodes[name], usual):
+                    # The annotation counts what the node offers, which may be shares.
+                    offered = gpu_count(snapshot, policy, snapshot.nodes[name])
+                    problems.append(
+                        f"{name} has {counted(gpus, 'GPU')}, though {how_many} nodes like it have {usual}; "
+                        f"annotate it {keys.EXPECTED_GPUS}={offered * usual // gpus} to have it repaired, "
+                        f"or {offered} to accept that"
+                    )
     return sorted(problems)
 
 
-def _whole_gpus(snapshot: Snapshot, policy: Policy, node: Node) -> int | None:
-    """None for a node whose GPUs are divided or shared, since its peers may be laid out otherwise."""
-    offered = [name for name, amount in offered_resources(policy, node).items() if amount]
-    if any(part_of_a_gpu(node, name) < 1 or replicas_of(node, name) > 1 for name in offered):
-        return None
-    return sum(devices_behind(node, name) for name in offered) or physical_gpus(snapshot, policy, node)
+def _was_born_so(policy: Policy, node: Node, usual: int) -> bool:
+    """An unhealthy device is a fault of its own, and the label for replicas may be ahead of the plugin."""
+    offered = {name: amount for name, amount in offered_resources(policy, node).items() if amount}
+    unhealthy = any(amount < amount_of(node.capacity, name) for name, amount in offered.items())
+    shared = any(replicas_of(node, name) > 1 for name in offered)
+    resliced = shared and node.labels.get(f"{WHOLE_GPU}.count") == str(usual)
+    return not (unhealthy or resliced or keys.EXPECTED_GPUS in node.annotations)
+
+
+def _kind_of(node: Node) -> Hashable | None:
+    """MIG may leave GPUs unused, so a node that has it is like only those that are divided alike."""
+    labels = tuple(node.labels.get(key, "").removesuffix("-SHARED") for key in _KIND_OF_MACHINE)
+    profiles = frozenset(mig_profile(node, name) for name in node.capacity if amount_of(node.capacity, name))
+    slices = (profiles, node.labels.get("nvidia.com/mig.config")) if any(profiles) else None
+    return (labels, node.capacity.get("cpu"), slices) if any(labels) else None
+
+
+_BY_KIND: Index[Node, str] = Index(Node, _kind_of, lambda node: node.name)

@@ -51,6 +51,15 @@ def is_configured(node: Node) -> bool:
     return any(key in node.labels for key in (*_CHOSEN, "amd.com/gpu.compute-memory-partition"))
 
 
+def keeps_gpus_whole(node: Node) -> bool:
+    """Whether its chosen layout offers every GPU to containers, undivided. They may be shared."""
+    whole = {_MIG_CONFIG: "all-disabled", "nvidia.com/gpu.workload.config": "container"}
+    dividing = {"cloud.google.com/gke-gpu-partition-size", "nvidia.com/vgpu.config"}
+    return dividing.isdisjoint(node.labels) and all(
+        node.labels.get(key, value) == value for key, value in whole.items()
+    )
+
+
 def being_divided(node: Node) -> bool:
     """NVIDIA's MIG manager stops the device plugin while it works."""
     return node.labels.get(_MIG_STATE) in ("pending", "rebooting")

@@ -6,12 +6,12 @@ from functools import lru_cache
 from models.cluster.node import Node
 from models.cluster.quantity import quantity
 from scheduler.common.parsing import whole_number
+from scheduler.fleet.mig import Profile, profile_of
 
 # Sites time-slice a GPU into one replica for each MiB of its memory.
 MOST_SHARES = 2**24
 WHOLE_GPU = "nvidia.com/gpu"
 _AMD_PARTITIONS = {"dpx": 2, "tpx": 3, "qpx": 4, "cpx": 8}
-_MIG_PROFILE = re.compile(r"(?:^|MIG-|nvidia\.com/mig-)(?:[0-9]c\.)?([1-7])g\.")
 VOLCANO = "volcano.sh/vgpu-number"
 # HAMi and Volcano list each physical GPU by its UUID.
 _REGISTERS = {WHOLE_GPU: "hami.io/node-nvidia-register", VOLCANO: "volcano.sh/node-vgpu-register"}
@@ -48,13 +48,19 @@ def part_of_a_gpu(node: Node | None, resource: str) -> float:
         mode = resource.removeprefix("amd.com/")
         mode = labels.get("amd.com/gpu.compute-memory-partition", "") if mode == "gpu" else mode
         return 1 / _AMD_PARTITIONS.get(mode.partition("_nps")[0], 1)
+    profile = mig_profile(node, resource)
+    return profile.compute if profile else 1
+
+
+def mig_profile(node: Node | None, resource: str) -> Profile | None:
+    labels = node.labels if node else {}
+    product = labels.get(f"{resource.removesuffix('.shared')}.product") or labels.get(
+        f"{WHOLE_GPU}.product", ""
+    )
     if resource.removesuffix(".shared") == WHOLE_GPU:
         # Under MIG's single strategy, slices go by the whole GPU's name.
-        resource = labels.get("cloud.google.com/gke-gpu-partition-size") or labels.get(
-            f"{WHOLE_GPU}.product", ""
-        )
-    slices = _MIG_PROFILE.search(resource)
-    return int(slices[1]) / 7 if slices else 1
+        resource = labels.get("cloud.google.com/gke-gpu-partition-size") or product
+    return profile_of(resource, product)
 
 
 def replicas_of(node: Node, resource: str) -> int:

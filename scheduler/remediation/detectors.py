@@ -5,15 +5,14 @@ A finding's action is here what the detector advises. The rules have the last wo
 
 import re
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 
 from models.cluster.base import Condition
 from models.cluster.node import Node
 from models.incident import Action, Finding
 from models.policy.remediation import RemediationPolicy, Rule
 from scheduler.common.parsing import named_like
-from scheduler.remediation.condition_words import looks_unhealthy
-from scheduler.remediation.fault_table import DEFAULT_RULES, default_rule
+from scheduler.remediation.condition_words import healthy_when_true, looks_unhealthy
+from scheduler.remediation.fault_table import DEFAULT_RULES, default_rule, laid_over
 from scheduler.remediation.gpu_names import gpus_named
 from scheduler.remediation.xids import xid_name, xid_named, xids_in
 
@@ -75,7 +74,9 @@ def read_condition(settings: RemediationPolicy, condition: Condition, boot_id: s
     if kind in DEFAULT_RULES and "Xid" not in kind:
         # A harmless XID in its message does not take back what the condition itself says.
         return [whole, *_xids(condition, condition.message)]
-    if own.action or kind in DEFAULT_RULES or xid_named(kind) or _GPU_TROUBLE.match(kind):
+    # A rule that gives only `unhealthyWhen` has said which status is the trouble.
+    troubled = _GPU_TROUBLE.match(kind) and (own.unhealthy_when is not None or not healthy_when_true(kind))
+    if own.action or kind in DEFAULT_RULES or xid_named(kind) or troubled:
         xids = _xids(condition, condition.message, kind, condition.reason)
         # Only a condition that is about XIDs is explained by a harmless one.
         return xids if xids and ("xid" in kind.lower() or not _harmless(xids)) else [whole, *xids]
@@ -91,18 +92,18 @@ def unread_conditions(settings: RemediationPolicy, node: Node) -> list[Condition
         if looks_unhealthy(each)
         and each.type != _GKE
         and not _own_rule(settings, each).action
+        # A pattern makes no condition a fault, but it can say that one is none.
+        and laid_over(settings.rules, [each.type], _code(each)).action != "none"
         and not read_condition(settings, each)
     ]
 
 
 def _own_rule(settings: RemediationPolicy, condition: Condition) -> Rule:
     """The policy's rules that name this condition's type exactly."""
-    rule = settings.rules.get(condition.type, _NO_RULE)
-    for key, coded in settings.rules.items():
-        kind, slash, code = key.rpartition("/")
-        if slash and kind == condition.type and fnmatchcase(_code(condition), code):
-            rule = rule.model_copy(update={name: value for name, value in coded if value is not None})
-    return rule
+    own = {
+        key: rule for key, rule in settings.rules.items() if condition.type in (key, key.rpartition("/")[0])
+    }
+    return laid_over(own, [condition.type], _code(condition)) if own else _NO_RULE
 
 
 def _eks(condition: Condition) -> list[Finding]:

@@ -1,6 +1,7 @@
 """The default rules, and how a policy's rules are laid over them."""
 
 import re
+from collections.abc import Mapping
 from datetime import timedelta
 from fnmatch import fnmatchcase
 
@@ -109,6 +110,8 @@ DEFAULT_RULES: dict[str, Rule] = {
     **dict.fromkeys(_MONITORS.split(), _MONITOR_DOWN),
     "MissingGPU/fewer-shares": Rule(action="reboot", after=timedelta(minutes=10)),
     "NoGPUs": Rule(action="reboot", after=timedelta(minutes=5), monitor=True),
+    # Nobody knows which layout it should end in, so no repair could be validated.
+    "MigManagerStuck": Rule(action="manual", after=timedelta(minutes=30), monitor=True),
     # The kubelet rejects GPU pods after each boot, until the device plugin is back.
     "AdmissionErrors": Rule(action="reboot", monitor=True),
     # Without a kubelet, nothing can be run on the host.
@@ -121,20 +124,23 @@ def default_rule(name: str) -> Rule | None:
 
 
 def rule_for(settings: RemediationPolicy, fault: Finding) -> Rule:
-    """The default, then the policy's patterns in their order, then its rules, the narrowest last."""
-    names = [name for name in (fault.via, fault.name) if name]
-    coded = [f"{name}/{fault.code}" for name in names if fault.code]
     default = DEFAULT_RULES.get(f"{fault.name}/{fault.code}") or default_rule(fault.name)
-    rule = default if default and settings.default_rules else _NO_RULE
+    names = [name for name in (fault.via, fault.name) if name]
+    return laid_over(settings.rules, names, fault.code, default if settings.default_rules else None)
+
+
+def laid_over(rules: Mapping[str, Rule], names: list[str], code: str, default: Rule | None = None) -> Rule:
+    """The default, then the patterns in their order, then the other rules, the narrowest last."""
+    rule, coded = default or _NO_RULE, [f"{name}/{code}" for name in names if code]
     exact = names + coded
     patterns = [
         key
-        for key in settings.rules
+        for key in rules
         # Only a pattern with a slash looks at codes, or `*Error` would begin to match them.
         if key not in exact and any(fnmatchcase(name, key) for name in (exact if "/" in key else names))
     ]
     of_codes = [key for key in patterns if "/" in key]
     for key in [key for key in patterns if key not in of_codes] + names + of_codes + coded:
-        if override := settings.rules.get(key):
+        if override := rules.get(key):
             rule = rule.model_copy(update={name: value for name, value in override if value is not None})
     return rule

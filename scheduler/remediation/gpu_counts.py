@@ -13,7 +13,14 @@ from models.snapshot import Snapshot
 from scheduler.common.parsing import whole_number
 from scheduler.fleet.gpus import gpu_count, listed_devices, offered_resources
 from scheduler.fleet.inventory import MOST_GPUS, physical_gpus
-from scheduler.fleet.layout import Layout, being_divided, is_configured, layout_of, redivided
+from scheduler.fleet.layout import (
+    Layout,
+    being_divided,
+    is_configured,
+    keeps_gpus_whole,
+    layout_of,
+    redivided,
+)
 from scheduler.fleet.shares import (
     MOST_SHARES,
     WHOLE_GPU,
@@ -23,6 +30,7 @@ from scheduler.fleet.shares import (
     replicas_of,
 )
 
+MIG_STUCK = "MigManagerStuck"
 # A label changes before the device plugin restarts, so for a while the count is still the old layout's.
 _SETTLING = timedelta(minutes=10)
 
@@ -74,6 +82,10 @@ def missing_gpus(snapshot: Snapshot, policy: Policy, node: Node, had: int) -> It
     resources = offered_resources(policy, node)
     # A name with nothing allocatable may be one that the plugin has dropped, and no lost device.
     unhealthy = any(0 < amount < amount_of(node.capacity, name) for name, amount in resources.items())
+    if being_divided(node) and expected and not offered:
+        detail = "NVIDIA's MIG manager has not finished, and the node offers no GPU"
+        yield Finding(name=MIG_STUCK, source="node", detail=detail)
+        return
     if offered >= expected or (being_divided(node) and not unhealthy):
         return
     if not offered and any(
@@ -96,7 +108,9 @@ def missing_gpus(snapshot: Snapshot, policy: Policy, node: Node, had: int) -> It
 def expected_gpus(snapshot: Snapshot, policy: Policy, node: Node, had: int = 0) -> int:
     if (declared := declared_gpus(node)) is not None:
         return declared
-    counts = [had, _capacity(snapshot, policy, node)]
+    # While the device plugin is stopped for a new layout, the capacity is still the old one's.
+    between = being_divided(node) and not gpu_count(snapshot, policy, node)
+    counts = [had, 1 if between else _capacity(snapshot, policy, node)]
     baseline = read_baseline(node.annotations.get(keys.BASELINE)) if node.state else None
     if baseline and not (baseline.layout and redivided(baseline.layout, layout_of(policy, node))):
         counts.append(baseline.gpus)
@@ -128,8 +142,11 @@ def _capacity(snapshot: Snapshot, policy: Policy, node: Node) -> int:
 def _remembered(policy: Policy, node: Node, offered: int) -> int:
     """By the node's last history entry and by its label, as far as they are about the present layout."""
     counts, layout = [0], layout_of(policy, node)
-    if not is_configured(node) and not any(name.startswith("nvidia.com/mig-") for name in layout):
-        counts.append(whole_number(node.labels.get(f"{WHOLE_GPU}.count"), MOST_SHARES) or 0)
+    labelled = whole_number(node.labels.get(f"{WHOLE_GPU}.count"), MOST_SHARES) or 0
+    # Under a chosen layout, the label may still count the slices of an earlier one.
+    whole = keeps_gpus_whole(node) and labelled <= MOST_GPUS and part_of_a_gpu(node, WHOLE_GPU) == 1
+    if (whole or not is_configured(node)) and not any(name.startswith("nvidia.com/mig-") for name in layout):
+        counts.append(labelled)
     for entry in node.history[-1:]:
         # Release 0.1.0 kept no layout. An exact multiple of today's count was most likely another one.
         resliced = f"{WHOLE_GPU}.replicas" in layout and offered and entry.gpus % offered == 0

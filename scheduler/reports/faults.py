@@ -17,6 +17,7 @@ from scheduler.fleet.identities import known_gpus
 from scheduler.remediation.alert_nodes import unmatched_alerts
 from scheduler.remediation.detectors import unread_conditions
 from scheduler.remediation.fault_table import rule_for
+from scheduler.remediation.gpu_counts import MIG_STUCK
 from scheduler.remediation.health import counts_from, findings, grace_ends, is_expected
 from scheduler.remediation.ladder import lemon, needs_approval, prescribe, unsupported_device
 from scheduler.remediation.offences import NO_OFFENCES, Offences, offences_of
@@ -90,6 +91,8 @@ def _excuse(policy: Policy, node: Node, fault: Finding, now: datetime) -> str | 
         return None
     if node.token and is_expected(policy, fault):
         return f"expected while {node.annotations.get(keys.OWNER)} works on the node"
+    if fault.name == MIG_STUCK and (after := rule_for(policy.remediation, fault).after):
+        return f"that is usual while it works, and counts as a fault if it lasts {roughly(after)}"
     grace = grace_ends(policy, node)
     if rule_for(policy.remediation, fault).monitor and grace and now < grace:
         return f"the node has just started, and may be loading its driver until {stamp(grace)}"

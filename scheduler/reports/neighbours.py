@@ -67,10 +67,10 @@ def _of_many(place: str, nodes: list[Node], told: list[Occasion]) -> Occasion:
     latest = max(told, key=lambda each: (each.notification.at, each.notification.subject))
     faults = {name for node in nodes if node.incident for name in node.incident.names}
     states = " or ".join(sorted({node.state or "" for node in nodes}))
-    message = (
-        f"{len(nodes)} nodes that share {place} faulted together ({some(faults, 5)}), and are {states}: "
-        f"{some([node.name for node in nodes], 18)}"
-    )
+    opening = f"{len(nodes)} nodes that share {place} faulted together ({some(faults, 5)}), and are {states}"
+    # As many whole names as fit.
+    listings = (f"{opening}: {some([node.name for node in nodes], most)}" for most in range(18, 0, -1))
+    message = next((each for each in listings if len(each) <= 1000), opening)
     topic, at = latest.notification.topic, latest.notification.at
     return Occasion(
         latest.identity, NotificationSpec(topic=topic, subject=place[:300], message=message[:1000], at=at)

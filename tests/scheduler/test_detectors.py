@@ -198,11 +198,49 @@ def test_an_xid_that_aks_has_shown_once_is_still_repaired():
         (sick("EtcdIsVoter", reason="MemberNotLearner"), {}, False),
         (sick("NetworkUnavailable"), {}, False),
         (sick("KernelDeadlock"), {}, False),
+        (sick("IBLinkFlapping"), {"IB*": {"action": "none"}}, False),
+        (sick("IBLinkFlapping", reason="Port2"), {"IB*/Port?": {"action": "none"}}, False),
+        (sick("IBLinkFlapping", reason="Cable"), {"IB*/Port?": {"action": "none"}}, True),
+        (sick("IBLinkFlapping"), {"IB*": {"action": "reboot"}}, True),
+        (sick("GPUNotReady"), {}, True),
+        (sick("GPUNotReady", status="False"), {}, False),
+        (sick("NoGPUFound"), {}, True),
+        (sick("SwapConfigured", status="False"), {}, False),
         (sick("KernelReady", status="False"), {}, False),
     ],
 )
 def test_a_condition_that_looks_unhealthy_and_has_no_rule_is_unread(raw, rules, unread):
     assert bool(unread_conditions(policy_of(rules=rules).remediation, parse(raw))) is unread
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *["NoGPUErrors", "GPUHasNoXidErrors", "NoUncorrectableGpuEccErrors", "GPUErrorFree", "GPUNotLost"],
+        *["AMDGPUDriverLoaded", "AMDGPUAvailable", "AMDGPUPresent", "AMDGPUHealthy", "GpuXidCheckPassed"],
+    ],
+)
+def test_a_name_that_says_all_is_well_is_no_fault_and_draws_a_warning_only_when_false(kind):
+    settings = policy_of().remediation
+    for status in ("True", "False"):
+        raw = sick(kind, status=status)
+        assert (faults(raw), bool(unread_conditions(settings, parse(raw)))) == ({}, status == "False")
+    rules = {kind: {"unhealthyWhen": False, "action": "reboot"}}
+    assert faults(sick(kind, status="False"), rules=rules) == {kind: "reboot"}
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "AMDGPUDriverNotLoaded",
+        "AMDGPUErrorDetected",
+        "NoGPUFoundError",
+        "GPUErrorNotRecoverable",
+        "NodeGPUError",
+    ],
+)
+def test_a_name_that_only_resembles_those_is_still_trouble(kind):
+    assert faults(sick(kind)) == {kind: "manual"}
 
 
 def test_explain_names_an_unread_condition():

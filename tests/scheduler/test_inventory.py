@@ -20,6 +20,7 @@ VGPU, COUNT, REPLICAS, MIG = (
     f"{GPU}.replicas",
     "nvidia.com/mig.config",
 )
+PRODUCT = f"{GPU}.product"
 UUIDS = ":".join(f"GPU-0000000{number}-aaaa,10,81920,100,H100,0,true" for number in range(4))
 
 
@@ -56,6 +57,35 @@ def test_a_healthy_node_in_each_layout(raw, gpus, shares):
     answer = explained(snapshot)
     assert (answer.gpus, answer.shares, answer.warnings) == (gpus, shares, [])
     assert node_faults(snapshot, DEFAULTS, snapshot.nodes["a"], NOW) == []
+
+
+@pytest.mark.parametrize("gpus", [1, 4, 8])
+@pytest.mark.parametrize(
+    ("product", "on_each"),
+    [
+        ("H100-80GB-HBM3", {"3g.40gb": 2}),
+        ("H100-80GB-HBM3", {"2g.20gb": 3}),
+        ("H100-80GB-HBM3", {"4g.40gb": 1}),
+        ("H100-80GB-HBM3", {"1g.20gb": 4}),
+        ("H100-80GB-HBM3", {"1g.10gb": 7}),
+        ("H100-80GB-HBM3", {"1g.10gb.me": 1}),
+        ("H100-80GB-HBM3", {"1c.3g.40gb": 6}),
+        ("H100-80GB-HBM3", {"1g.10gb": 2, "2g.20gb": 1, "3g.40gb": 1}),
+        ("H100-80GB-HBM3", {"4g.40gb": 1, "3g.40gb": 1}),
+        ("A100-SXM4-40GB", {"1g.10gb": 4}),
+        ("H200", {"1g.35gb": 4}),
+        ("A30", {"1g.6gb": 4}),
+        ("A30", {"2g.12gb": 1, "1g.6gb": 2}),
+        ("A30", {"4g.24gb": 1}),
+        ("RTX-PRO-6000-Blackwell-Server-Edition", {"2g.48gb": 2}),
+    ],
+)
+def test_the_gpus_behind_mig_devices(product, on_each, gpus):
+    mixed = {f"nvidia.com/mig-{profile}": count * gpus for profile, count in on_each.items()}
+    nodes = [offering(mixed, {PRODUCT: f"NVIDIA-{product}"})]
+    for profile, count in on_each.items() if len(on_each) == 1 else ():
+        nodes.append(offering({GPU: count * gpus}, {PRODUCT: f"NVIDIA-{product}-MIG-{profile}"}))
+    assert {explained(snapshot_of(raw)).gpus for raw in nodes} == {gpus}
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -115,7 +145,17 @@ SEVENTHS = offering({GPU: 56}, {MIG: "all-1g"})
         ([offering({GPU: 8, "nvidia.com/IB_vf": (8, 7), "nvidia.com/GA102_AUDIO": (8, 7)})], {}),
         ([SLICED, offering({GPU: (32, 28)}, {COUNT: 8, REPLICAS: 4})], {"MissingGPU": 0}),
         ([SEVENTHS, [offering({GPU: amount}, {MIG: "all-disabled"}) for amount in (56, (56, 0), 8)]], {}),
-        ([SEVENTHS, offering({GPU: (56, 0)}, {MIG: "all-disabled", f"{MIG}.state": "pending"})], {}),
+        (
+            [SEVENTHS, offering({GPU: (56, 0)}, {MIG: "all-disabled", f"{MIG}.state": "pending"})],
+            {"MigManagerStuck": 30},
+        ),
+        ([offering({GPU: 0}, {MIG: "all-1g", f"{MIG}.state": "rebooting"})], {"MigManagerStuck": 30}),
+        ([offering({GPU: 7}, {MIG: "all-disabled", COUNT: 8})], {"MissingGPU": 0}),
+        ([offering({GPU: 7}, {"nvidia.com/gpu.workload.config": "container", COUNT: 8})], {"MissingGPU": 0}),
+        ([offering({GPU: 7}, {"nvidia.com/device-plugin.config": "plain", COUNT: 8})], {"MissingGPU": 0}),
+        ([offering({GPU: 8}, {MIG: "all-disabled", COUNT: 56})], {}),
+        ([offering({GPU: 2}, {MIG: "all-disabled", COUNT: 14, PRODUCT: "A100-MIG-1g.5gb"})], {}),
+        ([offering({GPU: 4}, {MIG: "half-of-them", COUNT: 8})], {}),
         (
             [SEVENTHS, *[offering({GPU: amount}, {MIG: "all-disabled"}) for amount in (8, 8, 7)]],
             {"MissingGPU": 0},
@@ -183,6 +223,30 @@ def test_a_node_born_with_fewer_gpus_than_its_like(odd, peers, warned):
     snapshot = snapshot_of(node("a", gpus=7, **kind | odd), [node(f"p{n}", **kind) for n in range(peers)])
     for warnings in (explained(snapshot).warnings, planned(snapshot, DEFAULTS).warnings):
         assert any("a has 7 GPUs, though 2 nodes like it have 8" in each for each in warnings) is warned
+
+
+H100, THIRDS = {PRODUCT: "H100"}, {PRODUCT: "H100", MIG: "all-3g.40gb"}
+IN_FOUR = {PRODUCT: "H100-SHARED", REPLICAS: 4}
+
+
+@pytest.mark.parametrize(
+    ("odd", "like", "advice"),
+    [
+        (
+            ({GPU: 28}, IN_FOUR | {COUNT: 7}),
+            ({GPU: 32}, IN_FOUR | {COUNT: 8}),
+            "=32 to have it repaired, or 28 ",
+        ),
+        (({SHARED: 28}, IN_FOUR), ({GPU: 8}, H100), "=32 to have it repaired, or 28 "),
+        (({"nvidia.com/mig-3g.40gb": 14}, THIRDS), ({"nvidia.com/mig-3g.40gb": 16}, THIRDS), "=16 to have"),
+        (({"nvidia.com/mig-3g.40gb": 8}, THIRDS), ({GPU: 8}, H100), None),
+        (({GPU: 8}, IN_FOUR | {COUNT: 8}), ({GPU: 8}, H100), None),
+        (({GPU: (8, 7)}, H100), ({GPU: 8}, H100), None),
+    ],
+)
+def test_a_divided_or_shared_node_is_compared_by_the_gpus_behind_its_shares(odd, like, advice):
+    warnings = explained(snapshot_of(offering(*odd), [offering(*like, name=name) for name in "bc"])).warnings
+    assert [advice in each and "a has 7 GPUs" in each for each in warnings] == [True] * bool(advice)
 
 
 @pytest.mark.parametrize(

@@ -52,3 +52,12 @@ def test_news_waits_a_while_for_a_neighbour_and_goes_by_the_latest():
     (both,) = news(faulted("a"), later := faulted("b", minutes=1))
     assert both.occasion.identity == node_occasion(later).identity
     assert both.occasion.notification.message.endswith("(Xid79), and are awaiting-approval: a, b")
+
+
+@pytest.mark.parametrize("length", [10, 60, 200, 250])
+def test_a_long_list_of_nodes_ends_with_a_whole_name_and_counts_the_rest(length):
+    names = [f"{number:02}".ljust(length, "n") for number in range(30)]
+    (told,) = news(*map(faulted, names))
+    listed, _, rest = told.occasion.notification.message.rpartition(": ")[2].partition(" and ")
+    shown = listed.split(", ")
+    assert (shown, rest) == (names[: len(shown)], f"{30 - len(shown)} more")
