@@ -10,11 +10,13 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    GetPydanticSchema,
     PlainSerializer,
     PlainValidator,
     WithJsonSchema,
 )
 from pydantic.alias_generators import to_camel
+from pydantic_core import core_schema
 
 
 class Record(BaseModel):
@@ -134,6 +136,14 @@ def _matching(pattern: str, expected: str) -> Callable[[str], str]:
     return check
 
 
+def _shaped(pattern: str, expected: str) -> GetPydanticSchema:
+    """The JSON Schema shows the pattern. The error leaves out the text, which may hold a password."""
+    schema = core_schema.custom_error_schema(
+        core_schema.str_schema(pattern=pattern), "shape", custom_error_message=f"expected {expected}"
+    )
+    return GetPydanticSchema(lambda *_: schema)
+
+
 VERSION_PATTERN = r"[0-9][0-9A-Za-z._+~-]{0,62}"
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _HOST = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
@@ -151,4 +161,11 @@ Version = Annotated[
 ]
 LabelKey = Annotated[Text, AfterValidator(_matching(rf"({_HOST}/)?{_WORD}", "a label key"))]
 LabelValue = Annotated[Text, AfterValidator(_matching(rf"({_WORD})?", "a label value"))]
+BmcUrl = Annotated[str, _shaped(r"^https://[^@\s]+$", "an https:// URL with no spaces and no login in it")]
+Fingerprint = Annotated[
+    str, _shaped(r"^([0-9A-Fa-f]{2}:?){32}$", "a SHA-256 fingerprint: 64 hex digits, with or without colons")
+]
+ClassName = Annotated[
+    str, _shaped(r"^([a-z0-9][-a-z0-9.]{0,252})?$", "a name of lower-case letters, digits, '-' and '.'")
+]
 Labels = dict[LabelKey, LabelValue]

@@ -1,6 +1,7 @@
 """Off, then on, through Redfish. Each command is recorded on the node first, and only `On` is repeated."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Literal
@@ -9,7 +10,7 @@ from activities.base import now
 from activities.claimed import ClaimedNode
 from activities.errors import Abandoned, Failed
 from activities.node.change import begin_change
-from activities.power.redfish import Bmc, BmcBusy, BmcRefusal, BmcSilence
+from activities.power.redfish import Bmc, BmcBusy, BmcDenial, BmcRefusal, BmcSilence
 from kube.api import KubeError
 from kube.removals import remove
 from kube.secrets import read_secret
@@ -22,6 +23,7 @@ from models.steps import BootStep, Step
 from scheduler.drain.removal import after_power_off
 
 _POLL_SECONDS = 1
+_LONGEST_PAUSE = 60
 # A BMC that has accepted `On` may show `Off` for some time yet.
 _REPEAT_ACCEPTED = timedelta(seconds=30)
 Command = Literal["ForceOff", "On"]
@@ -45,16 +47,16 @@ async def cycle_power(claimed: ClaimedNode, step: Step, settings: Redfish, url: 
         secret = await read_secret(claimed.cluster.api, settings.secret)
         async with Bmc(url, secret, settings.fingerprints.get(claimed.name)) as bmc:
             if sent is None:
-                powered = await _await_state(bmc, ("On", "Off"), settings.timeout) == "On"
+                state = await _await_state(bmc.power_state, ("On", "Off"), settings.timeout, may_be_off=False)
                 message = "switching the machine off and on"
                 await begin_change(claimed, State.POWER_CYCLING, message, kubelet_may_be_dead=True)
-                if await _record(claimed, None, "ForceOff") and powered:
+                if await _record(claimed, None, "ForceOff") and state == "On":
                     # Without an answer, the power state will tell whether it arrived.
                     with suppress(BmcSilence):
                         await bmc.send("ForceOff")
                 sent = "ForceOff"
             if sent == "ForceOff":
-                await _await_state(bmc, ("Off",), settings.timeout)
+                await _await_state(bmc.power_state, ("Off",), settings.timeout)
                 await _remove_dead_pods(claimed)
                 await _record(claimed, "ForceOff", "On")
             await switch_on(bmc, settings.timeout)
@@ -86,34 +88,42 @@ async def _record(claimed: ClaimedNode, after: Command | None, command: Command)
 
 async def switch_on(bmc: Bmc, patience: timedelta) -> None:
     """BMCs refuse a command that closely follows another. Unlike `ForceOff`, this one is safe to repeat."""
-    give_up, send_at = now() + patience, now()
-    while True:
-        problem: Exception = BmcSilence("the BMC does not show the machine On")
-        try:
-            if (state := await bmc.power_state()) == "On":
-                return
-            if state == "Off" and now() >= send_at:
-                await bmc.send("On")
-                send_at = now() + _REPEAT_ACCEPTED
-        except (BmcBusy, BmcSilence) as error:
-            problem = error
-        if now() >= give_up:
-            raise problem
-        await asyncio.sleep(_POLL_SECONDS)
+    send_at = now()
+
+    async def ask() -> str:
+        nonlocal send_at
+        if (state := await bmc.power_state()) == "Off" and now() >= send_at:
+            await bmc.send("On")
+            send_at = now() + _REPEAT_ACCEPTED
+        return state
+
+    await _await_state(ask, ("On",), patience)
 
 
-async def _await_state(bmc: Bmc, wanted: tuple[str, ...], patience: timedelta) -> str:
-    give_up = now() + patience
+async def _await_state(
+    look: Callable[[], Awaitable[str]],
+    wanted: tuple[str, ...],
+    patience: timedelta,
+    *,
+    may_be_off: bool = True,
+) -> str:
+    """Once the machine may be off, a login that is denied is tried again, but slowly: BMCs lock accounts."""
+    give_up, denials = now() + patience, 0
     while True:
+        pause: float = _POLL_SECONDS
         try:
-            if (state := await bmc.power_state()) in wanted:
+            if (state := await look()) in wanted:
                 return state
             problem: Exception = BmcSilence(f"the BMC does not show the machine {' or '.join(wanted)}")
         except (BmcBusy, BmcSilence) as error:
             problem = error
+        except BmcDenial as error:
+            if not may_be_off:
+                raise
+            problem, pause, denials = error, min(2**denials, _LONGEST_PAUSE), denials + 1
         if now() >= give_up:
             raise problem
-        await asyncio.sleep(_POLL_SECONDS)
+        await asyncio.sleep(min(pause, (give_up - now()).total_seconds()))
 
 
 async def _remove_dead_pods(claimed: ClaimedNode) -> None:

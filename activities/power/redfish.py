@@ -23,6 +23,10 @@ class BmcBusy(BmcRefusal):
     """It had no effect, but may have one later. An iLO says 400 until it has finished the last command."""
 
 
+class BmcDenial(BmcRefusal):
+    """It did not accept the login. One that is restarting its services may do that to a good one."""
+
+
 class BmcSilence(Exception):
     """No usable answer. A command may or may not have been carried out."""
 
@@ -84,6 +88,8 @@ class Bmc:
             # Only a link's path is followed, and no redirect: the credentials are for this host alone.
             url = self._origin.with_path(URL(path).path)
             async with self._session.request(method, url, json=body, allow_redirects=False) as response:
+                if response.status == 401:
+                    raise BmcDenial("the BMC answered 401")
                 if response.status >= 300:
                     refusal = BmcBusy if response.status in (400, 408, 409, 412, 423, 429) else BmcRefusal
                     raise (BmcSilence if response.status >= 500 else refusal)(

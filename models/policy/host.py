@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from models.cluster.quantity import quantity
 from models.policy.remediation import JobSpec, RepairTest
-from models.values import Duration, Input, LabelKey, Text, Timeout, parse_duration
+from models.values import ClassName, Duration, Input, LabelKey, Text, Timeout, parse_duration
 
 Vendor = Literal["nvidia", "amd"]
 BackendName = Literal["host", "nvidia", "amd"]
@@ -43,9 +43,7 @@ class HostPolicy(Input):
     """Secrets in gpurefit's namespace."""
     start_timeout: Timeout = parse_duration("10m")
     """A host task that has not started by then expires and does nothing."""
-    priority_class_name: str = Field(
-        default="system-node-critical", pattern=r"^([a-z0-9][-a-z0-9.]{0,252})?$"
-    )
+    priority_class_name: ClassName = "system-node-critical"
     """Under node pressure, the kubelet rejects or evicts every pod that lacks a `system-` class."""
     resources: TaskResources = TaskResources()
 

@@ -5,7 +5,19 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from models.incident import REMEDIES, Action, Remedy
-from models.values import Duration, Input, LabelKey, Name, NodeName, Share, Text, Timeout, parse_duration
+from models.values import (
+    BmcUrl,
+    Duration,
+    Fingerprint,
+    Input,
+    LabelKey,
+    Name,
+    NodeName,
+    Share,
+    Text,
+    Timeout,
+    parse_duration,
+)
 
 ONLY_OBSERVING = (
     "remediation is in observe mode; set `remediation.mode: enforce` and run `gpurefit policy apply -f FILE`"
@@ -100,11 +112,11 @@ class RepairTest(Input):
 class Redfish(Input):
     secret: NodeName = "gpurefit-bmc"
     """A Secret in gpurefit's namespace with `username`, `password` and, for a private CA, `ca.crt`."""
-    url: str | None = Field(default=None, pattern=r"^https://[^@\s]+$")
+    url: BmcUrl | None = None
     """A node's BMC or its ComputerSystem, over https; `{node}` stands for the node's name."""
-    urls: dict[NodeName, Annotated[str, Field(pattern=r"^https://[^@\s]+$")]] = {}
+    urls: dict[NodeName, BmcUrl] = {}
     """The URL of each node's BMC by node name, for nodes that `url` does not fit."""
-    fingerprints: dict[NodeName, Annotated[str, Field(pattern=r"^([0-9A-Fa-f]{2}:?){32}$")]] = {}
+    fingerprints: dict[NodeName, Fingerprint] = {}
     """By node name, the SHA-256 fingerprint of a BMC's certificate. That one alone is then accepted."""
     timeout: Timeout = parse_duration("3m")
     """How long to wait for the BMC to show each change of power state."""

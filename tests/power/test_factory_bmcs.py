@@ -13,6 +13,8 @@ from aiohttp.test_utils import TestServer as Server
 from activities.power.cycle import switch_on
 from activities.power.redfish import Bmc, BmcRefusal
 from lab import credentials
+from models.document import InputError, validate
+from models.policy import Policy
 
 SYSTEMS = "/redfish/v1/Systems"
 LOGIN = {"username": "admin", "password": "secret"}
@@ -60,7 +62,11 @@ def power_on(dgx, **options):
     asyncio.run(run())
 
 
-@pytest.mark.parametrize("statuses", [[204], [400, 204], [503, 204]], ids=["at once", "iLO", "iDRAC"])
+@pytest.mark.parametrize(
+    "statuses",
+    [[204], [400, 204], [503, 204], [401, 401, 204]],
+    ids=["at once", "iLO", "iDRAC", "restarting"],
+)
 def test_on_is_repeated_until_the_host_of_two_systems_takes_it(tmp_path, statuses):
     power_on(dgx := Dgx(tmp_path, statuses))
     posted = [path for method, path in dgx.requests if method == "POST"]
@@ -71,6 +77,34 @@ def test_a_login_that_may_not_switch_is_not_tried_again(tmp_path):
     with pytest.raises(BmcRefusal, match="answered 403"):
         power_on(dgx := Dgx(tmp_path, [403, 204]))
     assert dgx.statuses == [204]
+
+
+def test_a_login_that_stays_denied_is_tried_ever_more_slowly(tmp_path):
+    async def run():
+        async with dgx.client(dgx.fingerprint) as bmc:
+            await switch_on(bmc, timedelta(seconds=5))
+
+    dgx = Dgx(tmp_path, [401] * 10)
+    with pytest.raises(BmcRefusal, match="answered 401"):
+        asyncio.run(run())
+    assert 2 <= 10 - len(dgx.statuses) <= 4
+
+
+@pytest.mark.parametrize(
+    ("redfish", "complaint"),
+    [
+        (
+            {"fingerprints": {"a": "SHA256 Fingerprint=AB:CD"}},
+            "fingerprints.a: expected a SHA-256 fingerprint",
+        ),
+        ({"url": "https://admin:hunter2@bmc"}, "url: expected an https:// URL"),
+        ({"urls": {"a": "http://bmc"}}, "urls.a: expected an https:// URL"),
+    ],
+)
+def test_a_bad_setting_is_explained_in_words_and_not_repeated(redfish, complaint):
+    with pytest.raises(InputError, match=complaint) as refusal:
+        validate(Policy, {"remediation": {"powerCycle": {"redfish": redfish}}})
+    assert "^" not in str(refusal.value) and "hunter2" not in str(refusal.value)
 
 
 def test_no_credential_goes_to_a_certificate_that_is_not_the_right_one(tmp_path):
