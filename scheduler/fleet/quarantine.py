@@ -18,7 +18,7 @@ def quarantine_of(node: Node) -> Quarantine | None:
     """Until a person or another claim touches it, the node's history says all."""
     if not is_quarantined(node):
         return None
-    entry = _latest_entry(node)
+    entry = _latest_entry(node) or next(reversed(node.history), None)
     derived = Quarantine(token=entry.token, since=entry.at) if entry else Quarantine()
     derived.cause = entry.reason if entry and entry.outcome == Outcome.QUARANTINED else node.reason
     return _stored(node) or derived
@@ -60,13 +60,8 @@ def quarantine_resumed(
 
 
 def _latest_entry(node: Node) -> HistoryEntry | None:
-    """A node that waited for physical work and was then drained has no entry that says `quarantined`."""
-    found = None
-    for entry in reversed(node.history):
-        if entry.outcome not in _LEAVE_IT_AS_IT_IS:
-            return entry if entry.outcome == Outcome.QUARANTINED else found or entry
-        found = entry
-    return found
+    """That of the claim which left the node as it is, unless the history has forgotten it."""
+    return next((each for each in reversed(node.history) if each.outcome not in _LEAVE_IT_AS_IT_IS), None)
 
 
 def _stored(node: Node) -> Quarantine | None:
@@ -75,7 +70,7 @@ def _stored(node: Node) -> Quarantine | None:
     except ValidationError:
         return None
     entry = _latest_entry(node)
-    return stored if stored.token == (entry.token if entry else "") else None
+    return stored if entry is None or entry.token == stored.token else None
 
 
 def _marks(quarantine: Quarantine | None) -> dict[str, str | None]:

@@ -58,7 +58,8 @@ def test_a_swapped_gpu_starts_clean_and_a_moved_one_does_not_though_its_node_is_
 
 
 @pytest.mark.parametrize(
-    "backend", [pytest.param(each, marks=pytest.mark.lab(nodes=1, backend=each)) for each in ("host", "nvidia", "amd")]
+    "backend",
+    [pytest.param(each, marks=pytest.mark.lab(nodes=1, backend=each)) for each in ("host", "nvidia", "amd")],
 )
 def test_an_upgrade_records_the_gpus_with_the_pods_that_it_runs_anyway(lab, sre, backend):
     sre.start("--wait", version=lab.new)
@@ -124,7 +125,9 @@ def test_a_ticket_silences_a_quarantine_and_outlasts_a_failed_release(lab, sre):
 
         shown = out(N0)
         assert (shown["state"], shown["ticket"], shown["since"]) == ("quarantined", "RMA-4411", since)
-        assert shown["reason"].startswith("Xid54: no rule repairs it automatically; held: rack 7; since then: ")
+        assert shown["reason"].startswith(
+            "Xid54: no rule repairs it automatically; held: rack 7; since then: "
+        )
         assert "RMA-4411" in sre("status").stdout and "RMA-4411" in sre("node", "explain", N0).stdout
 
         # A later notification shows that the notifier has had its look at all of the above.

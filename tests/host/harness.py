@@ -21,7 +21,7 @@ KERNEL = "6.8.0-60-generic"
 NOW = 1_800_000_000
 
 HARMLESS = ("awk", "cat", "cp", "find", "grep", "mkdir", "mv", "rm", "sed", "sort", "tail", "timeout", "tr")
-HARMLESS += ("head", "wc")
+HARMLESS += ("base64", "head", "sha256sum", "tar", "wc")
 ANY_HOST = ("ctr", "date", "depmod", "dkms", "modinfo", "modprobe", "nsenter", "nvidia-smi", "pgrep")
 ANY_HOST += ("reboot", "sleep", "sync", "systemctl", "uname", "amd-smi", "dmesg", "journalctl")
 ANY_HOST += ("df", "logger", "systemd-run")
@@ -69,6 +69,7 @@ class Run:
     stderr: str
     result: str
     calls: list[list[str]]
+    log: str
 
     @property
     def cause(self) -> str:
@@ -129,11 +130,12 @@ class Host:
             env={name: value for name, value in variables.items() if value is not None},
             cwd=self.root,
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
+            stdout=(log := (self.root / "log").open("w")),
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
         )
+        log.close()
         try:
             while killed_when and process.poll() is None and not killed_when():
                 time.sleep(0.02)
@@ -145,4 +147,4 @@ class Host:
         _, errors = process.communicate()
         self.state = marshal.loads(state.read_bytes())
         journal = [ast.literal_eval(line) for line in calls.read_text().splitlines()]
-        return Run(process.returncode, errors, result.read_text(), journal)
+        return Run(process.returncode, errors, result.read_text(), journal, (self.root / "log").read_text())

@@ -42,6 +42,11 @@ def test_nvidia_counts_physical_gpus_and_changes_nothing(nvidia):
         ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"],
         ["systemctl", "is-enabled", "--quiet", "nvidia-fabricmanager"],
         ["nvidia-smi", "-q"],
+        [
+            "nvidia-smi",
+            "--query-gpu=index,pci.bus_id,uuid,serial,vbios_version,name",
+            "--format=csv,noheader",
+        ],
     ]
 
 

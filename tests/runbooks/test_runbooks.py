@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import tarfile
 
 import pytest
 import yaml
@@ -113,7 +114,12 @@ def test_hardware_fault(lab, sre, book):
     assert "Xid54" in shown and "describe configmap gpurefit-evidence-" in shown
     assert f"{N0} repaired" in book.run(lab, "Approve", NODE=N0)
 
-    book.run(lab, "Hand it to a technician", NODE=N1, TICKET="RMA 4711")
+    assert "has no remediation.collectors.nvidia" in book.run(lab, "Hand it to a technician", NODE=N1)
+    (archive,) = book.folder.glob(f"{N1}-*.tar.gz")
+    with tarfile.open(archive) as files:
+        assert b"Xid54 on GPU 0 at 0000:3b:00 (serial " in files.extractfile(files.next()).read()
+    book.run(lab, "Hand it to a technician", TICKET="RMA 4711")
+    assert sre.json("node", "explain", N1)["ticket"] == "RMA 4711"
     assert (sre.cordoned(), sre.state(N1), lab.pods(node=N1)) == ([N1], "quarantined", [])
     assert "Xid54" in sre.note(N1, "reason") and sre.note(N1, "reason").endswith("held: RMA 4711")
     book.run(lab, "Clear a stale condition", CONDITION="SysLogsXIDError")

@@ -5,6 +5,7 @@
 set -eu
 export LC_ALL=C
 umask 077
+. ./shared/identity.sh
 . ./shared/installer.sh
 . ./shared/parcel.sh
 . ./shared/survey.sh

@@ -3,7 +3,7 @@
 # The caller defines smi(). With a GPU off the bus, nvidia-smi fails but may still list the others.
 nvidia_identities() {
     { smi --query-gpu=index,pci.bus_id,uuid,serial,vbios_version,name --format=csv,noheader || true; } |
-        awk -F, 'NF >= 6 && /^[0-9]+,/ && ++rows <= 16 { print "gpu=" substr($0, 1, 160) }'
+        awk -F, 'NF >= 6 && /^[0-9]+,/ && ++rows <= 16 { print "gpu=" substr($0, 1, 150) }'
 }
 
 # From sysfs, because a host whose driver comes from AMD's operator has no amd-smi.

@@ -1,4 +1,4 @@
-. ./shared/identity.sh
+# Reads a host whose GPUs may be broken. The caller also includes identity.sh.
 
 # Under NVIDIA's operator, only the driver's container has the tool.
 smi() {
@@ -18,10 +18,9 @@ logged_identities() {
     kernel_log | awk '
         /NVRM: GPU at PCI:/ { pci = $(NF - 1); sub(/^PCI:/, "", pci); sub(/:$/, "", pci); uuid[pci] = $NF }
         /NVRM: GPU Board Serial Number: [0-9]/ && pci != "" { serial[pci] = $NF }
-        END { for (pci in uuid) if (++rows <= 16) print substr("logged=, " pci ", " uuid[pci] ", " serial[pci], 1, 90) ", ," }'
+        END { for (pci in uuid) if (++rows <= 16) print substr("logged=, " pci ", " uuid[pci] ", " serial[pci], 1, 88) ", ," }'
 }
 
-# Says what it can of a host whose GPUs may be broken.
 identities() {
     if [ -e /sys/module/nvidia/version ]; then
         nvidia_identities
