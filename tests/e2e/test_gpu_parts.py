@@ -1,12 +1,15 @@
 """A fault is followed to its GPU, and the GPU from one machine to the next and to its vendor."""
 
+import gzip
 import json
+import subprocess
 import tarfile
 
 import pytest
 
 from lab import names
 from lab.api import ENGINE_CONFIG_MAPS, NODES
+from lab.processes import python_module
 from lab.simulator.parcels import bug_report
 from tests.e2e.test_remediation import N0, N1, N2, NO_BREAKER, until_outcomes
 from tests.harness.detector import report, withdraw, xid
@@ -167,6 +170,11 @@ def test_the_archive_has_what_can_be_had_and_says_what_cannot(lab, sre, tmp_path
     assert ran == [COLLECTOR["collectors"]["nvidia"]["command"]]
     lab.wait_for(lambda: not lab.pods(names.ENGINE_NAMESPACE), "its pods to go")
 
+    piped = subprocess.run(
+        python_module("cli", "node", "evidence", N1, "-f", "-"), env=lab.environment(), capture_output=True
+    )
+    assert (piped.returncode, gzip.decompress(piped.stdout).count(bug_report(N1, 100_000))) == (0, 1)
+
     before = (tmp_path / "0.tar.gz").read_bytes()
     assert "exists already" in sre("node", "evidence", N0, "-f", tmp_path / "0.tar.gz", exits=2).stderr
     assert (tmp_path / "0.tar.gz").read_bytes() == before
@@ -176,6 +184,7 @@ def test_the_archive_has_what_can_be_had_and_says_what_cannot(lab, sre, tmp_path
     lab.annotate(N1, {"lab/collector-exit": "124"})
     files, _, missing = gathered(N1)
     assert "collector/bug-report.log.gz" in files and "was stopped after 15m" in missing
+    lab.annotate(N1, {"lab/collector-exit": None})
     lab.inject(N2, "task-image-missing", persistent=True)
     assert "its pod cannot start" in gathered(N2)[2]
 
@@ -187,6 +196,27 @@ def test_the_archive_has_what_can_be_had_and_says_what_cannot(lab, sre, tmp_path
         assert any(b"Xid (PCI" in text for name, text in files.items() if name.endswith("/kernel-log.txt"))
         lab.api.delete(f"{NODES}/{N0}")
 
+    lift = lab.refuse("pods", "CREATE")
+    as_worker = {"KUBECONFIG": str(lab.directory.worker_kubeconfig)}
+    assert "denied" in sre("node", "evidence", N1, "-f", tmp_path / "refused", env=as_worker).stderr
+    lift()
+    assert "missing" not in sre("node", "evidence", N1, "-f", tmp_path / "worker", env=as_worker).stderr
+
     lab.set_policy(mode="observe")
     writes = len(sre.writes())
     assert "observe" in gathered(N1)[2] and len(sre.writes()) == writes
+
+
+@pytest.mark.lab(nodes=2)
+def test_evidence_outlasts_its_time_only_while_its_node_is_out(lab, sre):
+    lab.set_policy(remediation=NO_BREAKER | {"evidenceTtl": "1s"})
+    xid(lab, N0, 54)
+    until_outcomes(sre, N0, "quarantined")
+    xid(lab, N1, 79)
+    until_outcomes(sre, N1, "repaired")
+
+    def kept(node):
+        return lab.api.find(f"{ENGINE_CONFIG_MAPS}/{json.loads(sre.note(node, 'history'))[0]['evidence']}")
+
+    lab.wait_for(lambda: not kept(N1), "the repaired node's evidence to expire")
+    assert kept(N0)

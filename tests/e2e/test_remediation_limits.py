@@ -82,7 +82,7 @@ def test_a_pool_opens_the_breaker_and_a_node_that_was_replaced_still_counts(lab,
 
 
 @pytest.mark.long
-@pytest.mark.lab(nodes=2)
+@pytest.mark.lab(nodes=3)
 @pytest.mark.parametrize(
     ("machine", "reason"),
     [(N1, "has not come back with a new boot ID"), ("none", "the power-cycle Job failed")],
@@ -90,6 +90,8 @@ def test_a_pool_opens_the_breaker_and_a_node_that_was_replaced_still_counts(lab,
 def test_a_provider_that_fails_or_restarts_another_machine_is_not_believed(lab, sre, machine, reason):
     job = deepcopy(JOB)
     job["template"]["spec"]["containers"][0]["env"] = [{"name": "GPUREFIT_NODE", "value": machine}]
+    # On the machine that it restarts, the Job would race its own end.
+    job["template"]["spec"]["nodeSelector"] = {"kubernetes.io/hostname": N2}
     settings = {"rules": {"Xid79": {"action": "power-cycle"}}, "powerCycle": {"job": job}}
     lab.set_policy(remediation=settings, reboot={"timeout": "15s"})
     xid(lab, N0, 79)
