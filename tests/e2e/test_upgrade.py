@@ -26,7 +26,7 @@ def test_a_busy_fleet_is_upgraded_step_by_step_and_left_clean(lab, sre):
         name = node["metadata"]["name"]
         assert node["spec"] == {} and barriers(lab) == []
         marks = [key for key in node["metadata"]["annotations"] if "gpurefit" in key]
-        assert marks == ["gpurefit/format", "gpurefit/history"]
+        assert marks == ["gpurefit/format", "gpurefit/gpus", "gpurefit/history"]
         assert lab.states(name) == [
             None,
             "draining",
