@@ -1,7 +1,9 @@
 """Finds how a detector, an alert or the kernel names a GPU: as `uuid=`, `serial=`, `pci=` or `index=`."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
+from functools import lru_cache
 
 from models.values import plain_line
 from scheduler.common.parsing import whole_number
@@ -23,8 +25,24 @@ def gpus_named(text: str, fault: str = "") -> list[str]:
     if fault.startswith("SXid"):
         # Its address is a switch's.
         return []
-    if fault in (xids := xids_in(text)) and len(xids) > 1:
-        text = "\n".join(part for part in _NEXT_REPORT.split(text) if fault in xids_in(part))
+    names = _names_by_fault(text)
+    return list(names.get(fault, names[""]))
+
+
+@lru_cache(maxsize=256)
+def _names_by_fault(text: str) -> dict[str, list[str]]:
+    """One pass serves all the faults of a message, which may have thousands. The key "" has every name."""
+    parts: defaultdict[str, list[str]] = defaultdict(list)
+    for part in _NEXT_REPORT.split(text) if len(xids_in(text)) > 1 else ():
+        names = _names_in(part)
+        for fault in xids_in(part):
+            parts[fault] += names
+    return {"": _names_in(text)} | {
+        fault: list(dict.fromkeys(its))[:MOST_NAMES] for fault, its in parts.items()
+    }
+
+
+def _names_in(text: str) -> list[str]:
     found = {"uuid": _UUID.findall(text), "pci": pci_addresses(text), "index": _INDEX.findall(text)}
     return list(dict.fromkeys(f"{kind}={each}" for kind in found for each in found[kind]))[:MOST_NAMES]
 
