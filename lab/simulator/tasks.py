@@ -162,7 +162,9 @@ async def _probe(task: Task) -> Exit:
     task.note("probe", version=host.loaded, gpus=host.visible_gpus, healthy=healthy)
     if host.loaded is None:
         return Exit(1, "no GPU driver is loaded")
-    return Exit(0, f"version={host.reported_version}\ngpus={host.visible_gpus}\n{host.identities}")
+    # The probe of release 0.1.0 does not ask for them.
+    identities = host.identities if "nvidia_identities" in task.script else ""
+    return Exit(0, f"version={host.reported_version}\ngpus={host.visible_gpus}\n{identities}")
 
 
 async def _test(task: Task) -> Exit:
