@@ -25,6 +25,7 @@ from scheduler.fleet.gates import may_write
 from scheduler.rollout.sharing import kept_if_wanted
 
 TASK_EXIT = timedelta(minutes=2)
+_HARMLESS = ("prepare", "probe", "read", "evidence", "identify")
 
 
 class ReleaseActivities(Activities):
@@ -105,11 +106,7 @@ async def _remove_tasks(cluster: Cluster, request: Release, *, wait: bool) -> st
     deleted = await cluster.api.delete(paths.OUR_PODS, labelSelector=selector) or {}
     pods = map(Pod.read, deleted.get("items") or ())
     # A finished pod is removed at once, and one that only reads can do no harm.
-    alive = [
-        pod
-        for pod in pods
-        if not pod.finished and pod.labels.get(keys.TASK) not in ("prepare", "probe", "read", "evidence")
-    ]
+    alive = [pod for pod in pods if not pod.finished and pod.labels.get(keys.TASK) not in _HARMLESS]
     for pod in alive if wait else ():
         with cluster.cache.subscribe(pod.node_name) as changes:
             while await cluster.api.get(paths.pod(pod.namespace, pod.name)):

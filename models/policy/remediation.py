@@ -5,7 +5,19 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from models.incident import REMEDIES, Action, Remedy
-from models.values import Duration, Input, LabelKey, Name, NodeName, Share, Text, Timeout, parse_duration
+from models.values import (
+    BmcUrl,
+    Duration,
+    Fingerprint,
+    Input,
+    LabelKey,
+    Name,
+    NodeName,
+    Share,
+    Text,
+    Timeout,
+    parse_duration,
+)
 
 ONLY_OBSERVING = (
     "remediation is in observe mode; set `remediation.mode: enforce` and run `gpurefit policy apply -f FILE`"
@@ -100,11 +112,11 @@ class RepairTest(Input):
 class Redfish(Input):
     secret: NodeName = "gpurefit-bmc"
     """A Secret in gpurefit's namespace with `username`, `password` and, for a private CA, `ca.crt`."""
-    url: str | None = Field(default=None, pattern=r"^https://[^@\s]+$")
+    url: BmcUrl | None = None
     """A node's BMC or its ComputerSystem, over https; `{node}` stands for the node's name."""
-    urls: dict[NodeName, Annotated[str, Field(pattern=r"^https://[^@\s]+$")]] = {}
+    urls: dict[NodeName, BmcUrl] = {}
     """The URL of each node's BMC by node name, for nodes that `url` does not fit."""
-    fingerprints: dict[NodeName, Annotated[str, Field(pattern=r"^([0-9A-Fa-f]{2}:?){32}$")]] = {}
+    fingerprints: dict[NodeName, Fingerprint] = {}
     """By node name, the SHA-256 fingerprint of a BMC's certificate. That one alone is then accepted."""
     timeout: Timeout = parse_duration("3m")
     """How long to wait for the BMC to show each change of power state."""
@@ -127,9 +139,16 @@ class Replace(Input):
     """How long to wait for the node to be deleted, or to come back with a new boot ID."""
 
 
+class Collector(Input):
+    command: list[Text] = Field(min_length=1)
+    """Run as root on the host, in an empty folder. What it prints and what it leaves there are collected."""
+    timeout: Timeout = parse_duration("15m")
+    """After this it is stopped, and what it has written so far is collected."""
+
+
 class Lemon(Input):
     incidents: int = Field(default=5, ge=1, le=_MOST_COUNTED)
-    """A node with this many incidents of any kind in the window is quarantined at its next."""
+    """A node or a GPU with this many incidents of any kind in the window is quarantined at its next."""
     window: Timeout = parse_duration("7d")
     """How far back they are counted. `gpurefit node release` starts the count afresh."""
 
@@ -190,10 +209,12 @@ class RemediationPolicy(Input):
     evidence_timeout: Timeout = parse_duration("2m")
     """How long to wait for the kernel log to be read. After that, the repair goes on without it."""
     evidence_ttl: Timeout = parse_duration("7d")
-    """How long evidence is kept."""
+    """How long evidence is kept, or longer while its node is still out of service for that incident."""
     power_cycle: PowerCycle = PowerCycle()
     replace: Replace = Replace()
     alerts: AlertPolicy = AlertPolicy()
+    collectors: dict[Literal["nvidia", "amd"], Collector] = {}
+    """For `nvidia` or `amd`, the vendor's tool whose output `gpurefit node evidence` adds to its archive."""
 
     @model_validator(mode="after")
     def _tests_exist(self) -> Self:
