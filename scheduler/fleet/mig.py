@@ -10,7 +10,7 @@ _PROFILE = re.compile(r"(?:^|MIG-|nvidia\.com/mig-)(?:([1-7])c\.)?([1-7])g\.([0-
 _FOUR_SLICES = re.compile(r"\bA30\b|RTX")
 _OF_AN_A30 = {(1, 6), (2, 12), (4, 24)}
 # A GPU of seven slices has eight parts of memory. A single slice with this many gigabytes takes two.
-_TWO_PARTS = {20, 22, 24, 35, 45, 47, 67, 70}
+_TWO_PARTS = {20, 22, 24, 35, 36, 45, 47, 67, 70}
 
 
 class Profile(NamedTuple):
