@@ -1,10 +1,11 @@
 """The `amd` back end: KMM swaps the driver when the node's version label changes."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
+from activities.base import now
 from activities.claimed import ClaimedNode, Waiting
 from activities.drivers.probe import probe_versions
-from activities.errors import Failed
+from activities.errors import Failed, Withdrawn
 from models.cluster.node import Node
 from models.node_change import NodeChange
 from scheduler.fleet.holders import gpu_holders
@@ -12,16 +13,11 @@ from scheduler.operators.amd import AmdBackend
 from scheduler.operators.amd_versions import numbers, release_in
 
 _MOST_RESTARTS = 5
+_LOOK_EVERY = timedelta(seconds=1)
 
 
 class AmdDriver:
     async def install(self, claimed: ClaimedNode, node: Node, version: str, deadline: datetime) -> None:
-        def module_has_it(node: Node) -> Waiting | None:
-            module = _backend(claimed, node).module
-            if module and module.version == version:
-                return None
-            return Waiting(f"the operator has not given its Module version {version}")
-
         def loaded(node: Node) -> Waiting | None:
             backend = _backend(claimed, node)
             if backend.reported_version() == version:
@@ -35,11 +31,13 @@ class AmdDriver:
             return Waiting(f"KMM has not loaded {version}")
 
         # A label that is ahead of the Module unloads the driver and loads nothing.
-        await claimed.wait(deadline, module_has_it)
+        await _until_image_exists(claimed, version, deadline, Failed)
         await _follow_module(claimed)
         await claimed.wait(deadline, loaded)
 
     async def prepare_reboot(self, claimed: ClaimedNode, node: Node, deadline: datetime) -> bool:
+        if module := _backend(claimed, node).module:
+            await _until_image_exists(claimed, module.version, deadline, Failed)
         await _follow_module(claimed)
         return False
 
@@ -66,6 +64,39 @@ class AmdDriver:
             if (actual := release_in(module)) and numbers(actual) != numbers(release):
                 return [module, actual]
         return [release]
+
+
+async def await_build(claimed: ClaimedNode, version: str, deadline: datetime) -> None:
+    """Before the cordon, so that a version that cannot be built costs no work."""
+    config = _backend(claimed, await claimed.current()).config
+    # Otherwise the drain refuses the node.
+    if config and config.version == version:
+        await _until_image_exists(claimed, version, deadline, Withdrawn)
+
+
+async def _until_image_exists(
+    claimed: ClaimedNode, version: str, deadline: datetime, refusal: type[Failed | Withdrawn]
+) -> None:
+    shown = False
+    while True:
+        backend = _backend(claimed, node := await claimed.current())
+        if (awaited := backend.awaited_image(version)) is None:
+            break
+        if backend.config and backend.config.version != version:
+            raise refusal(f"{backend.config.title} was changed to {backend.config.version} meanwhile")
+        if objection := next(backend.reboot_objections(), None):
+            raise refusal(str(objection))
+        if now() >= deadline:
+            raise Failed(f"timed out: {awaited}")
+        if not node.changed:
+            claimed.check_may_disrupt(node)
+        with claimed.cluster.cache.subscribe(claimed.name) as changes:
+            await claimed.show(awaited)
+            shown = True
+            # The build may run on any node, so no change to this one tells of its end.
+            await changes.wait(now() + _LOOK_EVERY)
+    if shown:
+        await claimed.show("")
 
 
 def _backend(claimed: ClaimedNode, node: Node) -> AmdBackend:

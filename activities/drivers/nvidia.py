@@ -13,7 +13,7 @@ from models.cluster.pod import Pod
 from models.node_change import NodeChange
 from scheduler.drain.removal import Removal, Way
 from scheduler.operators.nvidia import SLOT, NvidiaBackend
-from scheduler.operators.nvidia_pods import driver_pods, is_current, manager_settings, switched_on
+from scheduler.operators.nvidia_pods import driver_pods, manager_settings, switched_on
 
 # As NVIDIA's own controller.
 _MOST_RESTARTS = 10
@@ -85,9 +85,11 @@ async def _renew_pod(claimed: ClaimedNode, version: str, deadline: datetime) -> 
             raise Failed(f"{owner.title} was changed to {owner.version} meanwhile")
         # A pod deleted any sooner would come back as it was.
         if desired is None or switched_on(manager_settings(desired.template)):
-            return Waiting(f"the operator's DaemonSet does not show {version} with eviction off")
-        if pod and pod.uid not in deleted and not is_current(backend.snapshot, pod, desired):
-            return pod
+            return Waiting(
+                f"the operator's DaemonSet does not show {version or 'its driver'} with eviction off"
+            )
+        if due := [each for each in backend.outdated_pods if each.uid not in deleted]:
+            return due[0]
         if pod is None or pod.uid in deleted or len(driver_pods(backend.snapshot, node)) > 1:
             return Waiting("the driver pod has not been replaced")
         return None

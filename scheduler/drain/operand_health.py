@@ -38,18 +38,17 @@ def stranding_taint(snapshot: Snapshot, pod: Pod) -> Taint | None:
 def stranded_blocker(snapshot: Snapshot, _: Policy, pod: Pod) -> Blocker | None:
     if (taint := stranding_taint(snapshot, pod)) is None:
         return None
+    maker = f"DaemonSet {pod.daemon_set}" if pod.daemon_set else "its NVIDIADriver"
     reason = (
         f"{pod.key} could not return once stopped, as it does not tolerate the taint {spelt(taint)}; "
-        f"remove the taint, or let DaemonSet {pod.daemon_set} tolerate it"
+        f"remove the taint, or let {maker} tolerate it"
     )
     return Blocker(pod.key, reason, lasting=True)
 
 
 def stranded_driver_blocker(snapshot: Snapshot, policy: Policy, pod: Pod) -> Blocker | None:
     """NVIDIA's driver pod outlasts the drain, but a driver change replaces it."""
-    return (
-        stranded_blocker(snapshot, policy, pod) if pod.daemon_set and nvidia_pods.is_driver_pod(pod) else None
-    )
+    return stranded_blocker(snapshot, policy, pod) if nvidia_pods.is_driver_pod(pod) else None
 
 
 def broken_blocker(snapshot: Snapshot, policy: Policy, pod: Pod) -> Blocker | None:

@@ -12,6 +12,7 @@ from scheduler.operators import backend_of
 from scheduler.operators.amd import UPGRADE_TAINT
 from scheduler.operators.backend import DRIVER_CHANGE, Barrier
 from scheduler.operators.nvidia import PAUSED
+from scheduler.operators.nvidia_pods import is_imex_daemon
 
 
 def next_operands(
@@ -20,7 +21,8 @@ def next_operands(
     """The next tier to stop, terminating pods included, and the barrier to raise first.
 
     The DRA driver comes last, because a pod with a claim cannot finish stopping without it.
-    Operands that no barrier keeps away are left out: they would come straight back.
+    Operands that no barrier keeps away are left out: they would come straight back. NVIDIA's IMEX
+    daemon is a tier of its own, which leaves by itself and is only waited for.
     """
     backend = backend_of(snapshot, policy, node)
     here = sorted(snapshot.pods_on(node.name) if pods is None else pods, key=lambda pod: pod.key)
@@ -30,6 +32,9 @@ def next_operands(
     if first or any(pod.claim_keys for pod, role in roles if role in work):
         return backend.barrier(first, dra_driver=False), first
     last = [pod for pod, role in roles if role is Role.DRA_DRIVER and backend.keeps_away(pod)]
+    holders = [pod for pod, role in roles if role not in (Role.DRA_DRIVER, Role.FINISHED) and pod.claims]
+    if last and (leaving := [pod for pod in holders if pod.deleted_at or is_imex_daemon(pod)]):
+        return backend.barrier([], dra_driver=False), leaving
     return backend.barrier(last, dra_driver=True), last
 
 

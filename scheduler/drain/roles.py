@@ -13,6 +13,7 @@ from scheduler.drain.blocker import Blocker
 from scheduler.drain.consent import AUTOSCALER_SAFE_TO_EVICT, autoscaler_annotation, volumes_at_stake
 from scheduler.fleet.holders import gpu_use, is_reservation
 from scheduler.operators import amd, nvidia_pods
+from scheduler.operators.amd_builds import module_built_by
 
 
 class Role(Enum):
@@ -50,7 +51,8 @@ def role_of(snapshot: Snapshot, policy: Policy, pod: Pod) -> Role:
         if kind or named_like(daemon_set, policy.drain.operands) or use:
             return Role.OPERAND
         return Role.STAYS if policy.drain.daemon_set_pods == "ignore" else Role.WORKLOAD
-    spared = amd.is_kmm_worker(pod) or (pod.mirror and policy.drain.mirror_pods == "ignore")
+    of_an_operator = nvidia_pods.is_orphan(pod) or amd.is_kmm_worker(pod) or module_built_by(pod)
+    spared = of_an_operator or (pod.mirror and policy.drain.mirror_pods == "ignore")
     if spared and not gpu_use(snapshot, policy, pod):
         return Role.STAYS
     return Role.RESERVATION if is_reservation(policy, pod) else Role.WORKLOAD

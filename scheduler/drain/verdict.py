@@ -24,6 +24,7 @@ from scheduler.drain.stops import Method, Stop
 from scheduler.drain.surge import Surge
 from scheduler.operators import backend_of
 from scheduler.operators.backend import Barrier
+from scheduler.operators.nvidia_pods import is_imex_daemon
 from scheduler.workloads.lineage import workload_of
 
 
@@ -191,7 +192,7 @@ def _on_operands(
     repair: bool,
 ) -> Verdict:
     barrier, tier = next_operands(snapshot, policy, node, pods)
-    live = [pod for pod in tier if not pod.deleted_at]
+    live = [pod for pod in tier if not (pod.deleted_at or is_imex_daemon(pod))]
     # A repair has moved the work off the faulty node without asking the operands, and asks them now.
     standing = [
         each for pod in live for each in blockers_of(snapshot, policy, pod, role_of(snapshot, policy, pod))

@@ -12,13 +12,13 @@ from models.cluster.pod import Pod
 from models.snapshot import Index, Snapshot
 from scheduler.fleet.gpus import published_devices, vendor_of
 from scheduler.fleet.taints import CORDON
+from scheduler.operators.amd_builds import unfinished_builds
 from scheduler.operators.amd_versions import is_old_dra_driver, needs_new_dra_driver
 from scheduler.operators.backend import (
     Backend,
     Objection,
     kubectl_append,
-    kubectl_patch,
-    nested,
+    kubectl_set,
     one_version,
     unseen,
 )
@@ -96,18 +96,21 @@ class AmdBackend(Backend):
         return self.config
 
     def objections(self, version: str | None) -> Iterator[Objection]:
-        yield from self.reboot_objections()
+        yield from self._module_objections()
         if (config := self.config) is None:
             return
+        # Another version, a rollback's too, is the way out of a build that has failed.
+        if version == config.version:
+            yield from self._failed_builds()
         if config.upgrade_policy and config.upgrade_policy.enable:
             yield Objection(
                 f"{config.title} has the operator's own upgrades on (an omitted `enable` means on)",
-                kubectl_patch(config, nested("spec.driver.upgradePolicy.enable", False)),
+                kubectl_set(config, "spec.driver.upgradePolicy.enable", False),
             )
         if config.remediates:
             yield Objection(
                 f"{config.title} has the operator's own remediation on, which cannot see our upgrades",
-                kubectl_patch(config, nested("spec.remediationWorkflow.enable", False)),
+                kubectl_set(config, "spec.remediationWorkflow.enable", False),
             )
         if config.driver_type != "container":
             yield Objection(
@@ -125,10 +128,32 @@ class AmdBackend(Backend):
             repository = config.dra_image.partition("@")[0].rpartition(":")[0]
             yield Objection(
                 f"with amdgpu {version}, DRA driver {config.dra_image} is Ready but publishes no GPU",
-                kubectl_patch(config, nested("spec.draDriver.image", f"{repository}:v1.0.1")),
+                kubectl_set(config, "spec.draDriver.image", f"{repository}:v1.0.1"),
             )
 
     def reboot_objections(self) -> Iterator[Objection]:
+        yield from self._module_objections()
+        yield from self._failed_builds()
+
+    def awaited_image(self, version: str) -> str | None:
+        """What must end before the node's label may name the version, since KMM unloads the driver first."""
+        if not (self.module and self.module.version == version):
+            return f"the operator has not given its Module version {version}"
+        if builds := unfinished_builds(self.snapshot, self.module, self.node):
+            return f"KMM's pod {builds[0].key} has not yet produced the image of {version}"
+        return None
+
+    def _failed_builds(self) -> Iterator[Objection]:
+        if (module := self.module) is None:
+            return
+        for pod in unfinished_builds(self.snapshot, module, self.node):
+            if pod.phase == "Failed":
+                yield Objection(
+                    f"KMM has no image of {module.version}, as its pod {pod.key} failed",
+                    "see its log and check the version; delete the pod to have KMM try again",
+                )
+
+    def _module_objections(self) -> Iterator[Objection]:
         if self.config is None:
             yield unseen("DeviceConfig")
         elif self.module is None:
@@ -149,7 +174,7 @@ class AmdBackend(Backend):
             added = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in missing]
             yield Objection(
                 f"Module {module.key} does not tolerate {' or '.join(missing)}, "
-                "so KMM could unload the driver of a node that we cordon",
+                "so KMM could unload the driver of a node that we cordon (curable from operator v1.4.0)",
                 kubectl_append(config, "spec.driver.tolerations", added, exists=bool(config.tolerations)),
             )
 

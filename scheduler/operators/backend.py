@@ -14,6 +14,7 @@ from models.cluster.pod import Pod
 from models.policy import Policy
 from models.policy.host import BackendName
 from models.snapshot import Snapshot
+from scheduler.operators.helm import helm_advice
 
 DRIVER_CHANGE = Taint(key=keys.DRIVER_CHANGE_TAINT, effect="NoSchedule")
 
@@ -119,9 +120,16 @@ def kubectl_patch(target: DriverObject, patch: dict[str, Any] | list[dict[str, A
 
 def kubectl_append(target: DriverObject, path: str, items: list[dict[str, str]], *, exists: bool) -> str:
     if not exists:
-        return kubectl_patch(target, nested(path, items))
+        return kubectl_set(target, path, items)
     end = f"/{path.replace('.', '/')}/-"
-    return kubectl_patch(target, [{"op": "add", "path": end, "value": item} for item in items])
+    command = kubectl_patch(target, [{"op": "add", "path": end, "value": item} for item in items])
+    return "; ".join(filter(None, [helm_advice(target, path, items, appended=True), command]))
+
+
+def kubectl_set(target: DriverObject, path: str, value: object) -> str:
+    """The command, after what the object's Helm release needs."""
+    command = kubectl_patch(target, nested(path, value))
+    return "; ".join(filter(None, [helm_advice(target, path, value), command]))
 
 
 def unseen(kinds: str) -> Objection:

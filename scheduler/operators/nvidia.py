@@ -15,10 +15,17 @@ from scheduler.operators.backend import (
     Barrier,
     Objection,
     kubectl_append,
-    kubectl_patch,
-    nested,
+    kubectl_set,
     one_version,
     unseen,
+)
+from scheduler.operators.nvidia_owners import (
+    Owner,
+    cluster_policy_of,
+    conflicts,
+    is_being_changed,
+    owner_of,
+    pending_moves,
 )
 
 SLOT = "gpurefit/driver-slot"
@@ -26,42 +33,14 @@ SLOT = "gpurefit/driver-slot"
 # Not NVIDIA's own value, which driver-manager would turn back to `true` between the install and the reboot.
 PAUSED = "paused-by-gpurefit"
 
-_OWNER = "nvidia.com/gpu-operator.driver.owner"
 _UPGRADES_ON = "nvidia.com/gpu-driver-upgrade-enabled"
 _IN_SLOT: Index[Node, dict[str, str]] = Index(
     Node, lambda node: node.labels.get(SLOT), lambda node: node.labels
 )
 
-Owner = ClusterPolicy | NvidiaDriver
-
-
-def owner_of(snapshot: Snapshot, node: Node) -> Owner | None:
-    if node.labels.get(f"{pods.DEPLOY}driver") != "true":
-        return None
-    cluster_policy = _cluster_policy(snapshot)
-    if cluster_policy and not cluster_policy.delegates:
-        return cluster_policy if cluster_policy.enabled else None
-    # By selector: the owner label is absent before v26.7, and lags behind a move between a pair.
-    matching = _selecting(snapshot, node)
-    named = [each for each in matching if each.name == node.labels.get(_OWNER)]
-    defaults = [each for each in snapshot.all(NvidiaDriver).values() if each.is_default]
-    return next(iter(named or matching or defaults), None)
-
 
 def manages(snapshot: Snapshot, node: Node) -> bool:
     return owner_of(snapshot, node) is not None or bool(pods.driver_pods(snapshot, node))
-
-
-def _cluster_policy(snapshot: Snapshot) -> ClusterPolicy | None:
-    return min(snapshot.all(ClusterPolicy).values(), key=lambda each: str(each.created_at), default=None)
-
-
-def _selecting(snapshot: Snapshot, node: Node) -> list[NvidiaDriver]:
-    return [
-        each
-        for _, each in sorted(snapshot.all(NvidiaDriver).items())
-        if not (each.is_default or each.deleted_at) and node.has_labels(each.node_selector)
-    ]
 
 
 @dataclass
@@ -92,6 +71,17 @@ class NvidiaBackend(Backend):
         return pods.desired_revision(self.snapshot, self.owner, self.node) if self.owner else None
 
     @property
+    def outdated_pods(self) -> list[Pod]:
+        """In the order to delete them: one that waits behind an orphan would start in its place."""
+        desired, snapshot = self.desired, self.snapshot
+        found = [*pods.waiting_driver_pods(snapshot, self.node), *pods.driver_pods(snapshot, self.node)]
+        return [
+            pod
+            for pod in found
+            if desired and not (pod.deleted_at or pods.is_current(snapshot, pod, desired))
+        ]
+
+    @property
     def rolls_back_one_node(self) -> bool:
         return self.partner is not None
 
@@ -115,10 +105,11 @@ class NvidiaBackend(Backend):
                 upgrading = True
                 yield objection
             yield from _manager_objections(each)
-            if each.precompiled or not each.version or each.version.startswith("sha256:"):
+            if each.precompiled or not each.version or "sha256:" in each.version:
                 yield Objection(
                     f"{each.title} names a precompiled branch, a digest or no version at all",
-                    f"gpurefit can roll out only an exact version in {each.version_path}",
+                    "reboots and repairs work, but an upgrade needs an exact version "
+                    f"in {each.version_path}, with `repository` and `image` beside it",
                 )
         if self._operator_upgrades and not upgrading:
             yield Objection(
@@ -131,12 +122,9 @@ class NvidiaBackend(Backend):
                 "deleting it would reload the driver under running work, so once the template is mended run "
                 "`gpurefit node reboot NODE` for each, which drains the node and replaces the pod",
             )
-        if isinstance(owner, NvidiaDriver) and len(rivals := _selecting(self.snapshot, self.node)) > 1:
-            yield Objection(
-                f"NVIDIADrivers {' and '.join(each.name for each in rivals)} select the same node, "
-                "which stops the operator from assigning any",
-                "make their nodeSelectors disjoint",
-            )
+        if isinstance(owner, NvidiaDriver):
+            yield from conflicts(self.snapshot)
+        yield from self._ownership_objections(owner)
         driver_object = self.driver_object(version) if version else None
         if (
             driver_object
@@ -154,6 +142,8 @@ class NvidiaBackend(Backend):
         # While NVIDIA's controller is on, driver-manager leaves cordons to it.
         if self.owner and not self._operator_upgrades and (self.pod is None or self.pod_lifts_cordons):
             yield from _manager_objections(self.owner)
+        if self.owner:
+            yield from self._ownership_objections(self.owner)
 
     def limits(self, version: str) -> Iterator[str]:
         owner = self.owner
@@ -171,19 +161,22 @@ class NvidiaBackend(Backend):
 
     @property
     def pod_lifts_cordons(self) -> bool:
-        template = pods.template_of(self.snapshot, self.pod) if self.pod else None
-        return template is not None and bool(pods.switched_on(pods.manager_settings(template)))
+        if (pod := self.pod) is None:
+            return False
+        template = pods.template_of(self.snapshot, pod)
+        # A DaemonSet's revision may only be late. An orphan's is lost, and then the defaults are presumed.
+        return bool((template or pods.is_orphan(pod)) and pods.switched_on(pods.manager_settings(template)))
 
     @property
     def pod_is_misconfigured(self) -> bool:
         """Whether the pod has the right version, but would install it otherwise than a new one."""
         pod, desired = self.pod, self.desired
         template = pods.template_of(self.snapshot, pod) if pod else None
-        if not (self.owner and pod and desired and template):
+        if not (self.owner and pod and desired and template) or pods.is_current(self.snapshot, pod, desired):
             return False
-        return pods.installs(template, self.owner.version) and not pods.is_current(
-            self.snapshot, pod, desired
-        )
+        if self.owner.version:
+            return pods.installs(template, self.owner.version)
+        return pods.driver_image(template) == pods.driver_image(desired.template)
 
     @property
     def pod_must_go_before_a_reboot(self) -> bool:
@@ -232,16 +225,26 @@ class NvidiaBackend(Backend):
         in_slot = self.snapshot.find(_IN_SLOT, selector[SLOT]).values()
         return any(selector.items() <= labels.items() for labels in in_slot)
 
+    def _ownership_objections(self, owner: Owner) -> Iterator[Objection]:
+        moves = list(pending_moves(self.snapshot)) if isinstance(owner, NvidiaDriver) else []
+        yield from moves
+        maker = pods.maker_of(self.snapshot, self.pod) if self.pod else None
+        if maker and maker.uid != owner.uid and not (moves or is_being_changed(self.node)):
+            yield Objection(
+                f"the driver pod belongs to {maker.kind} {maker.name}, though {owner.title} selects the node",
+                "check that the operator is running, and wait until it has handed the node over",
+            )
+
     def _auto_upgrade(self, owner: Owner) -> Objection | None:
         # Before v26.7 an NVIDIADriver has no switch of its own, and the ClusterPolicy's governs.
         governing = owner if isinstance(owner, ClusterPolicy) or owner.is_default is not None else None
-        governing = governing or _cluster_policy(self.snapshot) or owner
+        governing = governing or cluster_policy_of(self.snapshot) or owner
         if not governing.auto_upgrade or (isinstance(governing, ClusterPolicy) and governing.sandboxed):
             return None
         omitted = " (omitted means on)" if isinstance(governing, NvidiaDriver) else ""
         return Objection(
             f"{governing.title} has autoUpgrade on{omitted}, so NVIDIA's controller would roll the nodes too",
-            kubectl_patch(governing, nested(_beside_version(governing, "upgradePolicy.autoUpgrade"), False)),
+            kubectl_set(governing, _beside_version(governing, "upgradePolicy.autoUpgrade"), False),
         )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from models.cluster.base import Owner
 from models.cluster.node import Node
 from models.cluster.operators import ControllerRevision, DaemonSet, DriverObject, DriverTemplate, Variable
 from models.cluster.pod import Pod
@@ -31,6 +32,7 @@ OPERANDS = (
 )
 EVICTION_SWITCHES = ("ENABLE_GPU_POD_EVICTION", "ENABLE_AUTO_DRAIN")
 
+_COMPUTE_DOMAIN = "resource.nvidia.com/computeDomain"
 _HASH = "controller-revision-hash"
 _FALSE = ("0", "f", "F", "false", "False", "FALSE")
 
@@ -39,11 +41,37 @@ def is_driver_pod(pod: Pod) -> bool:
     return pod.labels.get("app.kubernetes.io/component") == "nvidia-driver"
 
 
+def is_orphan(pod: Pod) -> bool:
+    """A ClusterPolicy that hands its nodes to NVIDIADrivers leaves its driver pods running, ownerless."""
+    return is_driver_pod(pod) and pod.controller is None and _HASH in pod.labels
+
+
+def is_imex_daemon(pod: Pod) -> bool:
+    """It tolerates every taint, and leaves once the DRA driver has released its domain's last claim."""
+    return bool(pod.daemon_set and pod.claims) and _COMPUTE_DOMAIN in (pod.node_selector or ())
+
+
+def _awaited_node(pod: Pod) -> str | None:
+    """A DaemonSet names its pod's node in an affinity."""
+    fields = (each for term in pod.node_terms for each in term.match_fields)
+    waits = not pod.node_name and is_driver_pod(pod) and pod.daemon_set
+    return next((name for each in fields for name in each.values), None) if waits else None
+
+
 def _owner_uid(item: DaemonSet | ControllerRevision) -> str | None:
     return item.controller.uid if item.template and item.controller else None
 
 
 _DRIVER_PODS: Index[Pod, Pod] = Index(Pod, lambda pod: pod.node_name if is_driver_pod(pod) else None, itself)
+_WAITING_PODS: Index[Pod, Pod] = Index(Pod, _awaited_node, itself)
+_BY_HASH: Index[ControllerRevision, ControllerRevision] = Index(
+    ControllerRevision,
+    lambda each: (each.namespace, each.name.rpartition("-")[2]) if each.template else None,
+    itself,
+)
+_MAKERS: Index[DaemonSet, Owner | None] = Index(
+    DaemonSet, lambda each: each.uid if each.template else None, lambda each: each.controller
+)
 _DAEMON_SETS: Index[DaemonSet, DaemonSet] = Index(DaemonSet, _owner_uid, itself)
 _REVISIONS: Index[ControllerRevision, ControllerRevision] = Index(ControllerRevision, _owner_uid, itself)
 
@@ -52,14 +80,34 @@ def driver_pods(snapshot: Snapshot, node: Node) -> list[Pod]:
     return list(snapshot.find(_DRIVER_PODS, node.name).values())
 
 
+def waiting_driver_pods(snapshot: Snapshot, node: Node) -> list[Pod]:
+    """Those that are not yet bound, as none can be beside another driver pod."""
+    return list(snapshot.find(_WAITING_PODS, node.name).values())
+
+
 def deploy_label(pod: Pod) -> str | None:
     """The node label that switches this operand off."""
     return next((key for key in pod.node_selector or () if key in OPERANDS), None)
 
 
 def template_of(snapshot: Snapshot, pod: Pod) -> DriverTemplate | None:
-    revision = snapshot.get(ControllerRevision, f"{pod.namespace}/{pod.daemon_set}-{pod.labels.get(_HASH)}")
+    if is_orphan(pod):
+        # Its revision was orphaned with it, and only the hash still connects the two.
+        revision = next(iter(snapshot.find(_BY_HASH, (pod.namespace, pod.labels[_HASH])).values()), None)
+    else:
+        revision = snapshot.get(
+            ControllerRevision, f"{pod.namespace}/{pod.daemon_set}-{pod.labels.get(_HASH)}"
+        )
     return revision.template if revision else None
+
+
+def maker_of(snapshot: Snapshot, pod: Pod) -> Owner | None:
+    """The driver object that owns the pod's DaemonSet."""
+    return (
+        snapshot.find(_MAKERS, pod.controller.uid).get(f"{pod.namespace}/{pod.daemon_set}")
+        if pod.controller
+        else None
+    )
 
 
 def desired_revision(snapshot: Snapshot, owner: DriverObject, node: Node) -> ControllerRevision | None:
@@ -77,9 +125,16 @@ def desired_revision(snapshot: Snapshot, owner: DriverObject, node: Node) -> Con
 
 
 def installs(template: DriverTemplate, version: str) -> bool:
-    """The image's tag is <version>-<os>."""
-    images = (each.image for each in template.containers if each.name == "nvidia-driver-ctr")
-    return any(image.rpartition(":")[2].startswith(f"{version}-") for image in images)
+    """The tag is <version>-<os>, unless the version has a digest. With no version, the operator chooses."""
+    image = driver_image(template)
+    if not version or "sha256:" in version:
+        return image.endswith(version)
+    return image.rpartition(":")[2].startswith(f"{version}-")
+
+
+def driver_image(template: DriverTemplate | None) -> str:
+    containers = template.containers if template else ()
+    return next((each.image for each in containers if each.name == "nvidia-driver-ctr"), "")
 
 
 def is_current(snapshot: Snapshot, pod: Pod, desired: ControllerRevision) -> bool:

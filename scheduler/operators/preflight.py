@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from models.cluster.node import Node
-from models.cluster.operators import DriverObject
+from models.cluster.operators import ClusterPolicy, DeviceConfig, DriverObject, NvidiaDriver
 from models.plan import BackendNote
 from models.policy import Policy
 from models.policy.host import BackendName, Vendor
@@ -16,6 +16,7 @@ from scheduler.fleet.gpus import vendor_of
 from scheduler.fleet.other_controllers import gitops_tool
 from scheduler.operators import backend_of
 from scheduler.operators.backend import Objection
+from scheduler.operators.helm import helm_advice
 
 
 class BackendFindings(NamedTuple):
@@ -74,6 +75,17 @@ def gitops_owner(policy: Policy, target: DriverObject) -> str | None:
     return gitops_tool(target) or ("Git" if policy.driver.version_set_by == "git" else None)
 
 
+def helm_reminders(snapshot: Snapshot, policy: Policy, titles: Collection[str]) -> list[str]:
+    """For the end of an upgrade, which has kept the objects with these titles."""
+    kinds: tuple[type[DriverObject], ...] = (ClusterPolicy, NvidiaDriver, DeviceConfig)
+    targets = [each for kind in kinds for each in snapshot.all(kind).values() if each.title in titles]
+    return [advice for each in targets if (advice := _helm_reminder(policy, each, each.version))]
+
+
+def _helm_reminder(policy: Policy, target: DriverObject, version: str) -> str | None:
+    return None if gitops_owner(policy, target) else helm_advice(target, target.version_path, version)
+
+
 def node_refusal(snapshot: Snapshot, policy: Policy, node: Node, version: str) -> str | None:
     """Why this node cannot get the version now."""
     backend = backend_of(snapshot, policy, node)
@@ -110,6 +122,8 @@ def _note(snapshot: Snapshot, policy: Policy, nodes: list[Node], version: str) -
         limits.append(
             f"{tool} keeps {target.title}: no node starts until its {target.version_path} is {version}"
         )
+    if target and target.version != version and (advice := _helm_reminder(policy, target, version)):
+        limits.append(advice)
     return BackendNote(
         name=first.name,
         driver_object=target.title if target else None,

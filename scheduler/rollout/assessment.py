@@ -16,6 +16,7 @@ from scheduler.claims.holding import faults_against_upgrade
 from scheduler.common.text import some
 from scheduler.fleet.gates import rollouts_halted, version_refusal
 from scheduler.fleet.node_state import is_quarantined
+from scheduler.operators.preflight import helm_reminders
 from scheduler.rollout.canary import canary_stage
 from scheduler.rollout.driver_objects import VersionChanges, version_changes
 from scheduler.rollout.order import Start, choose
@@ -293,7 +294,8 @@ class _Assessment:
             self._finish("rolled-back" if self.record.rolling_back else "completed", tally)
 
     def _finish(self, phase: Phase, reason: str) -> None:
-        self._hold(phase, reason)
+        reminders = helm_reminders(self.snapshot, self.policy, self.record.targets)
+        self._hold(phase, "; ".join(filter(None, [reason, *reminders])))
         self.record.result = self.rollout.brief_status()
         self.record.result.finished_at = self.now
         self.record.failures, self.record.adopted = [], []

@@ -64,7 +64,7 @@ def _owned(item, kind, name):
     return item
 
 
-def driver_daemon_set(*templates, observed=True):
+def driver_daemon_set(*templates, observed=True, owner="ClusterPolicy/cp"):
     """With its revisions, whose hashes are h1, h2, ... The last template is the present one."""
     status = {"observedGeneration": len(templates) - (not observed)}
     daemon_set = resource("apps/v1", "DaemonSet", "driver", spec={"template": templates[-1]}, status=status)
@@ -76,7 +76,7 @@ def driver_daemon_set(*templates, observed=True):
         for n, each in enumerate(templates, 1)
     ]
     return [
-        _owned(daemon_set, "ClusterPolicy", "cp"),
+        _owned(daemon_set, *owner.split("/")),
         *(_owned(each, "DaemonSet", "driver") for each in revisions),
     ]
 

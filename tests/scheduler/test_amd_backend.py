@@ -147,3 +147,32 @@ def test_only_a_load_during_this_boot_counts(objects, version):
 def test_a_dra_driver_without_devices_is_a_shortfall():
     pod = builders.pod("dc-dra-driver", "a", owner="DaemonSet/")
     assert "publishes no devices" in backend(*AMD, device_config(), pod).validation_refusal()
+
+
+def build(phase, owner="Module/dc", kernel="6.8.0-60-generic"):
+    labels = {"kmm.node.kubernetes.io/target-kernel": kernel}
+    return builders.pod("dc-build", "b", owner=owner, labels=labels, phase=phase)
+
+
+@pytest.mark.parametrize(
+    ("objects", "waits", "refused"),
+    [
+        ([], False, False),
+        ([build("Pending")], True, False),
+        ([build("Running", "ModuleBuildSignConfig/dc")], True, False),
+        ([build("Succeeded")], False, False),
+        ([build("Failed")], True, True),
+        ([build("Failed", "Module/other")], False, False),
+        ([build("Failed", kernel="5.15.0-generic")], False, False),
+        # It is left from another version.
+        ([build("Failed"), node_modules("31.40", "b")], False, False),
+    ],
+)
+def test_a_node_waits_for_the_build_of_its_own_image(objects, waits, refused):
+    built = module(CORDON)
+    built["spec"]["moduleLoader"] = {"container": {"version": "31.40"}}
+    found = backend(amd_node(), built, device_config(version="31.40"), node_modules("30.10.2"), *objects)
+    assert ("team/dc-build" in (found.awaited_image("31.40") or "")) is waits
+    for asked in (found.objections("31.40"), found.reboot_objections()):
+        assert ["team/dc-build failed" in each.problem for each in asked] == [True] * refused
+    assert [*found.objections(None), *found.objections("30.20.1")] == []

@@ -64,6 +64,14 @@ def test_the_policy_overrides_detection():
         (builders.pod("rdma-device-plugin", "a", owner="DaemonSet/"), Role.STAYS),
         (builders.pod("kmm-worker-a-dc", "a", owner="NodeModulesConfig/a"), Role.STAYS),
         (builders.pod("impostor", "a", gpus=1, owner="NodeModulesConfig/a"), Role.WORKLOAD),
+        *(
+            (
+                builders.pod("kmm", "a", owner=f"{kind}/dc", labels={f"kmm.node.kubernetes.io/{key}": "dc"}),
+                Role.STAYS,
+            )
+            for kind, key in (("Module", "module.name"), ("ModuleImagesConfig", "image-owner"))
+        ),
+        (builders.pod("of-another-kind-of-module", "a", owner="Module/dc"), Role.WORKLOAD),
         (driver_pod(), Role.STAYS),
         (nvidia_operand("nvsm"), Role.OPERAND),
         (nvidia_operand("dra-driver"), Role.DRA_DRIVER),

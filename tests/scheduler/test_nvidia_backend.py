@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from scheduler.drain.operands import lifted, next_operands
+from scheduler.drain.verdict import DrainState, judge_drain
 from scheduler.operators.nvidia_pods import is_current
 from tests import builders
 from tests.builders import NOW, parse, rfc3339, snapshot_of
@@ -198,6 +199,26 @@ def test_nvidias_operands_are_paused_by_label_in_tiers_and_only_others_need_the_
     assert tier(dcgm, dra_driver) == (["dcgm"], [], ["dcgm"])
     assert tier(dra_driver) == (["dcgm", "dra-driver"], [], ["dra-driver"])
     assert tier(foreign) == (["dcgm"], ["gpurefit/driver-change"], ["my-dcgm"])
+
+
+@pytest.mark.parametrize(
+    ("selector", "terminating", "awaited"),
+    [("resource.nvidia.com/computeDomain", False, True), ("other", True, True), ("other", False, False)],
+)
+def test_the_dra_driver_outlasts_the_imex_daemon_and_any_daemon_that_is_releasing_a_claim(
+    selector, terminating, awaited
+):
+    spec = {
+        "nodeSelector": {selector: "x"},
+        "tolerations": [{"operator": "Exists"}],
+        "resourceClaims": [{"name": "daemon", "resourceClaimName": "daemon"}],
+    }
+    daemon = builders.pod("daemon", "a", owner="DaemonSet/", spec=spec, terminating=terminating)
+    node = nvidia_node(labels={f"{DEPLOY}dra-driver": "true"})
+    snapshot = snapshot_of(node, cluster_policy(), nvidia_operand("dra-driver"), daemon)
+    verdict = judge_drain(snapshot, POLICY, snapshot.nodes["a"], NOW, DrainState())
+    assert [pod.name for pod in verdict.remaining] == ["daemon" if awaited else "dra-driver"]
+    assert (len(verdict.removals), len(verdict.barrier.labels)) == ((0, 0) if awaited else (1, 1))
 
 
 def test_only_our_own_pauses_are_lifted():
