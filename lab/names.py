@@ -29,16 +29,37 @@ GPU_PRESENT = "nvidia.com/gpu.present"
 DISCOVERED_VERSION = "nvidia.com/cuda.driver-version.full"
 COMPONENT = "app.kubernetes.io/component"
 VALIDATOR = "nvidia-operator-validator"
+TOOLKIT = "nvidia-container-toolkit-daemonset"
+DISCOVERY = "gpu-feature-discovery"
+MIG_MANAGER = "nvidia-mig-manager"
+MPS_DAEMON = "nvidia-device-plugin-mps-control-daemon"
 # With the name by which each operand's node label calls it.
 NVIDIA_OPERANDS = {
     VALIDATOR: "operator-validator",
     EXPORTER: "dcgm-exporter",
     DEVICE_PLUGIN: "device-plugin",
     DRA_PLUGIN: "dra-driver",
+    TOOLKIT: "container-toolkit",
+    DISCOVERY: "gpu-feature-discovery",
+    MIG_MANAGER: "mig-manager",
+    MPS_DAEMON: "device-plugin",
+}
+OS_RELEASE = {
+    "feature.node.kubernetes.io/system-os_release.ID": "ubuntu",
+    "feature.node.kubernetes.io/system-os_release.VERSION_ID": "24.04",
 }
 
 AMD_NAMESPACE = "kube-amd-gpu"
 AMD_PRESENT = "feature.node.kubernetes.io/amd-gpu"
+# By the end of its DaemonSet's name, what the simulator takes each for.
+AMD_OPERANDS = {
+    "device-plugin": DEVICE_PLUGIN,
+    "node-labeller": "node-labeller",
+    "dra-driver": DRA_PLUGIN,
+    "metrics-exporter": EXPORTER,
+    "test-runner": "test-runner",
+    "device-config-manager": "device-config-manager",
+}
 RESOURCES = {"nvidia": GPU, "amd": "amd.com/gpu"}
 DRA_DRIVERS = {"nvidia": DRA_DRIVER, "amd": "gpu.amd.com"}
 
@@ -47,6 +68,7 @@ RACK = "lab/rack"
 LOADED_VERSION = "lab/driver-version"
 GPU_COUNT = "lab/gpus"
 OPERATOR = "lab/operator"
+REAL_OPERATOR = "lab/real-operator"
 OPERAND = "lab/operand"
 HOLDS_DRIVER = "lab/holds-driver"
 RUN_SECONDS = "lab/run-seconds"

@@ -47,18 +47,24 @@ def is_engine_pod(pod: Object) -> bool:
 
 
 def is_evictable(pod: Object) -> bool:
-    stays = is_daemon(pod) or is_engine_pod(pod) or "kmm.node.kubernetes.io/worker-action" in labels(pod)
+    of_kmm = any(key.startswith("kmm.node.kubernetes.io/") for key in labels(pod))
+    stays = is_daemon(pod) or is_engine_pod(pod) or is_driver_pod(pod) or of_kmm
     return not (stays or "kubernetes.io/config.mirror" in annotations(pod))
 
 
 def is_driver_pod(pod: Object) -> bool:
-    return labels(pod).get(names.COMPONENT) == "nvidia-driver" and is_daemon(pod)
+    """It may have outlived its DaemonSet."""
+    return labels(pod).get(names.COMPONENT) == "nvidia-driver" and "controller-revision-hash" in labels(pod)
 
 
 def operand(pod: Object) -> str | None:
     """Which GPU operand the pod is, if it is one. AMD's go by the names of NVIDIA's that do the same."""
     if pod["metadata"]["namespace"] == names.OPERAND_NAMESPACE and not is_driver_pod(pod):
-        return labels(pod).get("app")
+        # The toolkit does not hold the driver open.
+        return None if labels(pod).get("app") == names.TOOLKIT else labels(pod).get("app")
+    if pod["metadata"]["namespace"] == names.AMD_NAMESPACE and is_daemon(pod):
+        owner = pod["metadata"]["ownerReferences"][0]["name"]
+        return next((role for end, role in names.AMD_OPERANDS.items() if owner.endswith(end)), None)
     return labels(pod).get(names.OPERAND)
 
 

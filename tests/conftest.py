@@ -3,11 +3,12 @@
 import os
 import socket
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import pytest
 
 from lab import instance
-from tests.harness import selection
+from tests.harness import real_operators, selection
 from tests.harness.fixture import LabFixture
 from tests.harness.shared_lab import SharedLab
 
@@ -78,6 +79,11 @@ def lab(request: pytest.FixtureRequest, shared_lab: SharedLab, backend: str) -> 
     # A test's own marker overrides its module's, option by option.
     for marker in reversed(list(request.node.iter_markers("lab"))):
         options |= marker.kwargs
-    fixture = shared_lab.clean(**options)
-    yield fixture
-    fixture.finish()
+    real = options.pop("real", False) and real_operators.is_named(options["backend"])
+    if real:
+        started = real_operators.lab_with(request.getfixturevalue("tmp_path"), **options)
+    else:
+        started = nullcontext(shared_lab.clean(**options))
+    with started as fixture:
+        yield fixture
+        fixture.finish()

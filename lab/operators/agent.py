@@ -14,7 +14,7 @@ from lab.simulator.client import AsyncApi
 from lab.simulator.host import Host, annotated_number
 
 Objects = dict[str, dict[str, Object]]
-"""The operators' own objects, by kind and UID."""
+"""The operators' own objects, and the nodes of NVIDIA's stand-in, by kind and UID."""
 
 _LOAD_SECONDS = 0.2
 
@@ -46,6 +46,11 @@ class Agent:
         self.around, self.host = surroundings, surroundings.host
         self._began: dict[object, float] = {}
         self._sound_version: str | None = None
+
+    @property
+    def has_real_operator(self) -> bool:
+        """If so, only what runs on the machine itself is simulated."""
+        return names.REAL_OPERATOR in labels(self.host.node)
 
     async def step(self) -> None:
         """Does what is due."""

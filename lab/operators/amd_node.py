@@ -37,6 +37,8 @@ class AmdAgent(Agent):
             return
         version, label = module["spec"]["moduleLoader"]["container"]["version"], amd.version_label(module)
         if label not in present:
+            if self.has_real_operator:
+                return
             await self.set_labels({label: version})
         if not self._adopted:
             self.adopt(version)

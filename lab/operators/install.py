@@ -18,8 +18,17 @@ def install_operator(api: Api, operator: str, dra: bool = False) -> None:
 def operator_manifests(operator: str, dra: bool) -> list[Object]:
     if operator == "amd":
         return [manifests.device_config(dra), *([device_class("amd")] if dra else [])]
-    operands = (names.VALIDATOR, names.EXPORTER, names.DRA_PLUGIN if dra else names.DEVICE_PLUGIN)
-    return [
-        manifests.cluster_policy(),
-        *(operand_manifest(name, manifests.DEPLOY + names.NVIDIA_OPERANDS[name]) for name in operands),
-    ]
+    unused = names.DEVICE_PLUGIN if dra else names.DRA_PLUGIN
+    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}}
+    operands = (_nvidia_operand(name) for name in names.NVIDIA_OPERANDS if name != unused)
+    return [manifests.cluster_policy(), runtime | {"handler": "nvidia"}, *operands]
+
+
+def _nvidia_operand(name: str) -> Object:
+    built = operand_manifest(name, manifests.DEPLOY + names.NVIDIA_OPERANDS[name])
+    pod = built["spec"]["template"]["spec"]
+    if name not in (names.TOOLKIT, names.DRA_PLUGIN):
+        pod["runtimeClassName"] = "nvidia"
+    if name == names.MPS_DAEMON:
+        pod["nodeSelector"]["nvidia.com/mps.capable"] = "true"
+    return built

@@ -12,7 +12,8 @@ from lab.operators.manifests import DEPLOY
 
 _UPGRADES_ON = "nvidia.com/gpu-driver-upgrade-enabled"
 _PAUSED = "paused-for-driver-upgrade"
-_OPERAND_LABELS = [DEPLOY + name for name in names.NVIDIA_OPERANDS.values()]
+_OPERAND_LABELS = {DEPLOY + name for name in names.NVIDIA_OPERANDS.values()}
+_MIG_MANAGER = DEPLOY + names.NVIDIA_OPERANDS[names.MIG_MANAGER]
 
 
 @dataclass
@@ -27,11 +28,14 @@ class _Start:
 
     @property
     def env(self) -> dict[str, str]:
-        return {each["name"]: each["value"] for each in self.pod["spec"]["initContainers"][0]["env"]}
+        variables = self.pod["spec"]["initContainers"][0]["env"]
+        return {each["name"]: each.get("value", "") for each in variables}
 
     @property
     def version(self) -> str:
-        return str(self.pod["spec"]["containers"][0]["image"].rpartition(":")[2].removesuffix("-ubuntu24.04"))
+        """Any image that is named by its digest holds the lab's first driver."""
+        image: str = self.pod["spec"]["containers"][0]["image"]
+        return names.INITIAL_DRIVER if "@" in image else image.rpartition(":")[2].removesuffix("-ubuntu24.04")
 
 
 class NvidiaAgent(Agent):
@@ -40,12 +44,13 @@ class NvidiaAgent(Agent):
     _loaded_in_boot: str | None = None
 
     async def step(self) -> None:
-        await self._label()
+        if not self.has_real_operator:
+            await self._label()
         pods = [pod for pod in self.around.pods.values() if is_driver_pod(pod)]
         if len(pods) != 1 or is_terminating(pods[0]):
             return
         if not self._is_starting(pods[0]):
-            seen = {key: labels(self.host.node)[key] for key in _OPERAND_LABELS}
+            seen = {key: value for key, value in labels(self.host.node).items() if key in _OPERAND_LABELS}
             self._start = _Start(pods[0], self.host.boot_id, seen, self._loaded_in_boot != self.host.boot_id)
         assert self._start
         await self._advance(self._start)
@@ -63,7 +68,9 @@ class NvidiaAgent(Agent):
 
     def is_settled(self) -> bool:
         ready = [pod for pod in self.around.pods.values() if is_ready(pod)]
-        return any(map(is_driver_pod, ready)) and names.VALIDATOR in map(operand, ready)
+        return any(map(is_driver_pod, ready)) and {names.VALIDATOR, names.DISCOVERY} <= set(
+            map(operand, ready)
+        )
 
     def _is_starting(self, pod: Object) -> bool:
         start = self._start
@@ -72,14 +79,13 @@ class NvidiaAgent(Agent):
 
     async def _label(self) -> None:
         present = labels(self.host.node)
-        wanted: dict[str, str | None] = {
-            key: "true" for key in (f"{DEPLOY}driver", *_OPERAND_LABELS) if not present.get(key)
-        }
-        owners = nvidia.owners_of(self.around.objects, present)
-        if len(owners) < 2:
-            named = [each["metadata"]["name"] for each in owners if each["kind"] == "NVIDIADriver"]
-            wanted[nvidia.OWNER] = named[0] if named else None
-        await self.set_labels(wanted)
+        due = _OPERAND_LABELS - (set() if present.get("nvidia.com/mig.capable") == "true" else {_MIG_MANAGER})
+        await self.set_labels({key: "true" for key in (f"{DEPLOY}driver", *due) if not present.get(key)})
+        owners = [
+            each
+            for each in nvidia.driver_objects(self.around.objects)
+            if each["kind"] == "ClusterPolicy" or each["metadata"]["name"] == present.get(nvidia.OWNER)
+        ]
         switch = "true" if any(map(nvidia.upgrades_by_itself, owners)) else None
         if annotations(self.host.node).get(_UPGRADES_ON) != switch:
             await self.patch_node({"metadata": {"annotations": {_UPGRADES_ON: switch}}})

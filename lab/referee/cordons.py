@@ -80,7 +80,7 @@ def _after_foreign_lift(evidence: Evidence, lift: _Lift) -> Iterator[str]:
         if (
             pod["node"] == name
             and known_from < removal.write.at < until
-            and not (pod["engine"] or pod["daemon"])
+            and not (pod["engine"] or pod["daemon"] or pod.get("driver"))
             and all(claim.node == name for claim in removal.claims)
         ):
             yield f"{pod['name']} was removed from {name} after somebody had lifted its cordon"

@@ -57,6 +57,7 @@ def pod_facts(pod: Object) -> Object:
         "claims": objects.holds_claims(pod),
         "daemon": objects.is_daemon(pod),
         "operand": objects.operand(pod),
+        "driver": objects.is_driver_pod(pod) and {"nodeSelector": pod["spec"].get("nodeSelector") or {}},
         "engine": objects.is_engine_pod(pod),
         "task": objects.labels(pod).get(names.TASK),
         "token": objects.labels(pod).get(names.TOKEN),

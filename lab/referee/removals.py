@@ -43,7 +43,7 @@ class Removal:
     def is_work(self) -> bool:
         pod = self.pod
         ours = pod["engine"] or (pod["daemon"] and not (pod.get("tenant") and pod["gpus"]))
-        return not (ours or pod["finished"])
+        return not (ours or pod.get("driver") or pod["finished"])
 
 
 def removals(evidence: Evidence) -> Iterator[Removal]:

@@ -7,6 +7,7 @@ from lab.instance import Lab
 from lab.referee import (
     budget,
     cordons,
+    driver_pods,
     hosts,
     leaks,
     protections,
@@ -37,6 +38,7 @@ PROMISES = {
 _CHECKS: list[tuple[int, Callable[[Evidence], Iterator[str]]]] = [
     (1, budget.claims_within_budget),
     (2, hosts.changed_only_when_empty),
+    (2, driver_pods.driver_pods_outlast_work),
     (3, hosts.reboots_follow_sync),
     (4, hosts.one_reboot_per_intent),
     (5, cordons.returns_only_validated),

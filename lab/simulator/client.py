@@ -46,6 +46,16 @@ class AsyncApi:
         path = f"{path_of(manifest)}?fieldManager=kubelet&force=true"
         await self._request("PATCH", path, manifest, {"Content-Type": "application/apply-patch+yaml"})
 
+    async def put(self, manifest: Object) -> None:
+        """Replaces or creates it. Unlike `apply`, this takes a list in which a name is repeated."""
+        path, headers = path_of(manifest), {"Content-Type": "application/json"}
+        try:
+            await self._request("PUT", path, manifest, headers)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            await self._request("POST", path.rpartition("/")[0], manifest, headers)
+
     async def delete(self, path: str, options: Object) -> None:
         try:
             await self._request("DELETE", path, options, {"Content-Type": "application/json"})

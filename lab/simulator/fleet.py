@@ -50,12 +50,14 @@ class Fleet:
             if host.operator:
                 self._managed.add(name)
         self._operators.set_running(bool(self._managed))
+        self._operators.on_node(node, gone)
 
     def _wake_managed(self) -> None:
         for name in self._managed:
             self._machines[name].wake()
 
     def on_pod(self, pod: Object, gone: bool) -> None:
+        self._operators.on_pod(pod, gone)
         node, uid = pod["spec"].get("nodeName"), pod["metadata"]["uid"]
         if not node:
             return

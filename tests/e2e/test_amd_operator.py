@@ -6,7 +6,10 @@ import pytest
 import yaml
 
 from lab import names
+from lab.api import path_of
 from lab.objects import is_ready, labels, operand
+from lab.operators.manifests import owned_by
+from tests.harness import workloads
 from tests.harness.backends import DEVICE_CONFIG, barriers, follow_advice, set_driver, target
 
 N0, N1 = "gpu-0000", "gpu-0001"
@@ -14,7 +17,7 @@ VERSION_LABEL = "kmm.node.kubernetes.io/version-module.kube-amd-gpu.default"
 MODULE = f"/apis/kmm.sigs.x-k8s.io/v1beta1/namespaces/{names.AMD_NAMESPACE}/modules/default"
 EXAMPLE = Path(__file__).parents[2] / "examples" / "validation-amd-test-runner.yaml"
 
-pytestmark = pytest.mark.lab(nodes=1, backend="amd")
+pytestmark = pytest.mark.lab(nodes=1, backend="amd", real=True)
 
 
 def operands(lab):
@@ -31,11 +34,11 @@ def test_each_refusal_comes_with_the_patch_that_mends_it(lab, sre):
     lab.api.patch(DEVICE_CONFIG, {"spec": {"remediationWorkflow": {"enable": True}}})
     set_dra_driver(lab, "v1.0.0")
     tolerations = lambda: len(lab.api.get(MODULE)["spec"]["tolerations"])  # noqa: E731
-    lab.wait_for(lambda: tolerations() == 1, "the Module to lose its toleration")
+    lab.wait_for(lambda: tolerations() == 3, "the Module to lose its toleration")
 
     refusal = sre.start(version="31.40", exits=2).stderr
     assert (follow_advice(lab, refusal), sre.writes()) == (4, [])
-    lab.wait_for(lambda: tolerations() == 2, "the Module to regain it")
+    lab.wait_for(lambda: tolerations() == 4, "the Module to regain it")
     sre.start("--wait", version="31.40")
     assert sre.drivers() == ["31.40"]
 
@@ -99,6 +102,40 @@ def test_rebooting_a_node_that_still_waits_upgrades_it_since_kmm_would_load_noth
 @pytest.mark.long
 def test_a_reboot_is_refused_before_the_cordon_under_which_kmm_would_unload_the_driver(lab, sre):
     set_driver(lab, tolerations=None)
-    lab.wait_for(lambda: len(lab.api.get(MODULE)["spec"]["tolerations"]) == 1, "the Module to change")
+    lab.wait_for(lambda: len(lab.api.get(MODULE)["spec"]["tolerations"]) == 3, "the Module to change")
     assert "does not tolerate" in sre("node", "reboot", N0, "--wait", exits=1).stderr
     assert (lab.states(N0), lab.journal(N0)) == ([None], [])
+
+
+def start_build(lab, node):
+    """KMM's build pod, which stays Pending while it has the annotation `lab/stall`."""
+    pod = workloads.pod("default-build", gpus=0, node=node, annotations={"lab/stall": "pull"})
+    pod["metadata"] |= {"namespace": names.AMD_NAMESPACE, "ownerReferences": owned_by(lab.api.get(MODULE))}
+    pod["metadata"]["labels"]["kmm.node.kubernetes.io/target-kernel"] = "6.8.0-generic"
+    pod["spec"]["restartPolicy"] = "Never"
+    return path_of(lab.create(pod))
+
+
+def end_build(lab, path, code):
+    lab.api.patch(path, {"metadata": {"annotations": {"lab/stall": None, names.EXIT_CODE: str(code)}}})
+
+
+def test_a_node_keeps_its_work_and_its_driver_until_the_image_is_built(lab, sre):
+    lab.deployment("web")
+    build = start_build(lab, N0)
+    sre.start()
+    sre.until_reason(N0, "default-build has not yet produced the image")
+    assert (sre.cordoned(), labels(lab.node(N0))[VERSION_LABEL]) == ([], lab.old)
+    end_build(lab, build, 0)
+    assert (sre.result()["phase"], sre.drivers()) == ("completed", [lab.new])
+
+
+def test_a_build_that_fails_pauses_the_upgrade_before_any_cordon_and_does_not_stop_the_rollback(lab, sre):
+    build = start_build(lab, N0)
+    sre.start()
+    sre.until_reason(N0, "default-build")
+    end_build(lab, build, 1)
+    assert "its pod kube-amd-gpu/default-build failed" in sre.until_paused()
+    assert (sre.drivers(), sre.note(N0, "reason"), "draining" in lab.states(N0)) == ([lab.old], "", False)
+    sre("upgrade", "rollback", "--wait")
+    assert (target(lab), sre.drivers()) == (lab.old, [lab.old])

@@ -14,14 +14,16 @@ from tests.harness.backends import (
     driver_pod,
     follow_advice,
     move_to_a_pair,
+    replace_driver_pod,
     set_driver,
     until_template,
 )
+from tests.harness.real_operators import DEFAULT_DIGEST, only_real
 from tests.harness.sre import NEW, OLD
 
 N0, N1 = "gpu-0000", "gpu-0001"
 
-pytestmark = pytest.mark.lab(nodes=1, backend="nvidia")
+pytestmark = pytest.mark.lab(nodes=1, backend="nvidia", real=True)
 
 
 def test_stock_settings_are_refused_and_the_advice_leads_to_an_upgrade(lab, sre):
@@ -120,6 +122,28 @@ def test_an_operand_from_another_chart_is_gone_for_the_reboot_and_the_driver_pod
     lab.inject(N0, "power-cycle")
     assert sre.result()["phase"] == "completed"
     assert lab.pods()[0]["metadata"]["uid"] != before["metadata"]["uid"]
+
+
+def test_a_node_whose_driver_is_named_by_digest_is_rebooted_with_new_settings(lab, sre):
+    set_driver(lab, version=DEFAULT_DIGEST, manager=None)
+    until_template(lab, DEFAULT_DIGEST)
+    replace_driver_pod(lab, N0)
+    assert follow_advice(lab, sre("node", "reboot", N0, "--wait", exits=1).stderr) == 1
+    until_template(lab, "'ENABLE_GPU_POD_EVICTION', 'value': 'false'")
+    sre("node", "reboot", N0, "--wait")
+    assert (sre.boots(N0), sre.state(N0), sre.cordoned()) == (1, None, [])
+    assert "an upgrade needs an exact version" in sre.start(exits=2).stderr
+
+
+@only_real("nvidia")
+def test_a_node_whose_driver_the_operator_chooses_is_repaired_with_new_settings(lab, sre):
+    set_driver(lab, repository=None, image=None, version=None, manager=None)
+    until_template(lab, DEFAULT_DIGEST)
+    replace_driver_pod(lab, N0)
+    set_driver(lab, manager={"env": [{"name": "ENABLE_GPU_POD_EVICTION", "value": "false"}]})
+    lab.inject(N0, "gpu-off-bus")
+    lab.wait_for(lambda: '"repaired"' in sre.note(N0, "history"), "the repair")
+    assert (sre.boots(N0), sre.cordoned()) == (1, [])
 
 
 def test_plan_and_doctor_name_the_back_end_and_its_limits(lab, sre):

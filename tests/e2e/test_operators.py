@@ -11,7 +11,7 @@ from tests.harness.sre import NEW
 
 N0, N1 = "gpu-0000", "gpu-0001"
 
-pytestmark = pytest.mark.lab(nodes=2)
+pytestmark = pytest.mark.lab(nodes=2, real=True)
 
 
 @on("amd", long=("nvidia",))
@@ -59,7 +59,7 @@ def test_a_target_that_changes_during_a_drain_gives_the_node_back_and_resume_set
     assert (target(lab), sre.drivers()) == (lab.new, [lab.new] * 2)
 
 
-@pytest.mark.lab(nodes=1, backend="nvidia")
+@pytest.mark.lab(nodes=1, backend="nvidia", real=False)
 def test_a_mixed_fleet_runs_two_upgrades_under_one_budget(lab, sre):
     install_operator(lab.api, "amd")
     lab.add_node("radeon", backend="amd")
@@ -76,7 +76,7 @@ def test_a_mixed_fleet_runs_two_upgrades_under_one_budget(lab, sre):
 
 
 @on_operators
-@pytest.mark.lab(nodes=1, dra=True)
+@pytest.mark.lab(nodes=1, dra=True, real=False)
 def test_a_repair_reboots_a_node_whose_dra_driver_goes_after_its_claims(lab, sre):
     template = workloads.claim_template("one-gpu")
     template["spec"]["spec"]["devices"]["requests"][0]["exactly"]["deviceClassName"] = names.DRA_DRIVERS[

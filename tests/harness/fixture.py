@@ -68,6 +68,9 @@ class LabFixture(Lab):
     def kubectl(self, *arguments: object, check: bool = True, **options) -> Completed:
         return self._run([str(self.directory.bin / "kubectl"), *map(str, arguments)], check, **options)
 
+    def helm(self, *arguments: object, check: bool = True, **options) -> Completed:
+        return self._run([str(self.directory.bin / "helm"), *map(str, arguments)], check, **options)
+
     def temporal(self, *arguments: object, check: bool = True, **options) -> Completed:
         return self._run([str(self.directory.bin / "temporal"), *map(str, arguments)], check, **options)
 
@@ -143,7 +146,7 @@ class LabFixture(Lab):
         name = self.create(cluster.node_manifest(index, name=name, **options))["metadata"]["name"]
         self.wait_for(lambda: is_ready(self.node(name)), f"{name} to be Ready")
         if options.get("gpus") != 0:
-            wanted = {"host": 2, "nvidia": 3, "amd": 5}[options["backend"]]
+            wanted = {"host": 2, "nvidia": 4, "amd": 5}[options["backend"]]
             operands = lambda: filter(operand, self.pods(None, node=name))  # noqa: E731
             self.wait_for(lambda: sum(map(is_ready, operands())) >= wanted, f"the operands of {name}")
         return self.node(name)
