@@ -1,5 +1,7 @@
 # Two NVIDIADrivers that gpurefit moves nodes between: a true canary, and rollback of one node.
-# Label each GPU node gpurefit/driver-slot=blue, and have new nodes join with the slot that is in use.
+# Give both the version and the driver settings that your nodes have now.
+# Do not simply label running nodes: the operator could replace all their driver pods under running work.
+# Follow "Moving to a pair" in docs/backends.md, and then have new nodes join with the slot that is in use.
 apiVersion: nvidia.com/v1alpha1
 kind: NVIDIADriver
 metadata: {name: blue}
