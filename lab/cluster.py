@@ -113,9 +113,6 @@ def node_manifest(
     }
     if backend != "host" and gpus:
         placement[names.OPERATOR] = backend
-    if backend == "nvidia" and gpus:
-        # As node-feature-discovery would have it.
-        placement |= names.OS_RELEASE | {"feature.node.kubernetes.io/pci-10de.present": "true"}
     return {
         "apiVersion": "v1",
         "kind": "Node",

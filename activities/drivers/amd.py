@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from activities.base import now
 from activities.claimed import ClaimedNode, Waiting
 from activities.drivers.probe import probe_versions
-from activities.errors import Failed, Withdrawn
+from activities.errors import Failed
 from models.cluster.node import Node
 from models.node_change import NodeChange
 from scheduler.fleet.holders import gpu_holders
@@ -18,6 +18,12 @@ _LOOK_EVERY = timedelta(seconds=1)
 
 class AmdDriver:
     async def install(self, claimed: ClaimedNode, node: Node, version: str, deadline: datetime) -> None:
+        def module_has_it(node: Node) -> Waiting | None:
+            module = _backend(claimed, node).module
+            if module and module.version == version:
+                return None
+            return Waiting(f"the operator has not given its Module version {version}")
+
         def loaded(node: Node) -> Waiting | None:
             backend = _backend(claimed, node)
             if backend.reported_version() == version:
@@ -31,13 +37,13 @@ class AmdDriver:
             return Waiting(f"KMM has not loaded {version}")
 
         # A label that is ahead of the Module unloads the driver and loads nothing.
-        await _until_image_exists(claimed, version, deadline, Failed)
+        await claimed.wait(deadline, module_has_it)
+        await _await_build(claimed, deadline)
         await _follow_module(claimed)
         await claimed.wait(deadline, loaded)
 
     async def prepare_reboot(self, claimed: ClaimedNode, node: Node, deadline: datetime) -> bool:
-        if module := _backend(claimed, node).module:
-            await _until_image_exists(claimed, module.version, deadline, Failed)
+        await _await_build(claimed, deadline)
         await _follow_module(claimed)
         return False
 
@@ -66,41 +72,23 @@ class AmdDriver:
         return [release]
 
 
-async def await_build(claimed: ClaimedNode, version: str, deadline: datetime) -> None:
-    """Before the cordon, so that a version that cannot be built costs no work."""
-    config = _backend(claimed, await claimed.current()).config
-    # Otherwise the drain refuses the node.
-    if config and config.version == version:
-        await _until_image_exists(claimed, version, deadline, Withdrawn)
-
-
-async def _until_image_exists(
-    claimed: ClaimedNode, version: str, deadline: datetime, refusal: type[Failed | Withdrawn]
-) -> None:
-    shown = False
-    while True:
-        backend = _backend(claimed, node := await claimed.current())
-        if (awaited := backend.awaited_image(version)) is None:
-            break
-        if backend.config and backend.config.version != version:
-            raise refusal(f"{backend.config.title} was changed to {backend.config.version} meanwhile")
-        if objection := next(backend.reboot_objections(), None):
-            raise refusal(str(objection))
-        if now() >= deadline:
-            raise Failed(f"timed out: {awaited}")
-        if not node.changed:
-            claimed.check_may_disrupt(node)
-        with claimed.cluster.cache.subscribe(claimed.name) as changes:
-            await claimed.show(awaited)
-            shown = True
-            # The build may run on any node, so no change to this one tells of its end.
-            await changes.wait(now() + _LOOK_EVERY)
-    if shown:
-        await claimed.show("")
-
-
 def _backend(claimed: ClaimedNode, node: Node) -> AmdBackend:
     return AmdBackend(claimed.cluster.snapshot, claimed.cluster.policy, node)
+
+
+async def _await_build(claimed: ClaimedNode, deadline: datetime) -> None:
+    """The build may run on any node, so no change to this one tells of its end."""
+    with claimed.cluster.cache.subscribe(claimed.name) as changes:
+        while True:
+            backend = _backend(claimed, await claimed.current())
+            if not (backend.module and (build := backend.awaited_build(backend.module.version))):
+                return
+            if objection := next(backend.reboot_objections(), None):
+                raise Failed(str(objection))
+            if now() >= deadline:
+                raise Failed(f"timed out: {build}")
+            await claimed.show(build)
+            await changes.wait(now() + _LOOK_EVERY)
 
 
 async def _follow_module(claimed: ClaimedNode) -> None:

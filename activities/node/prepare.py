@@ -6,7 +6,6 @@ from temporalio import activity
 
 from activities.base import Activities, now
 from activities.claimed import ClaimedNode
-from activities.drivers.amd import await_build
 from activities.drivers.host import preparation
 from activities.errors import Failed, Withdrawn
 from activities.host.dry_run import task_refusal
@@ -40,15 +39,11 @@ class PrepareActivities(Activities):
         if repairing or not node.ready:
             # A faulty node may start no pod at all, and still be cured from outside.
             return
-        backend = backend_of(cluster.snapshot, cluster.policy, node).name
-        built = step.version if backend == "amd" else None
-        if built:
-            await await_build(claimed, built, step.deadline)
         if not takes_another_pod(cluster.snapshot, node):
             await claimed.event(node, "NotPrepared", "it has no room for another pod until it is drained")
             return
 
-        if step.version and backend == "host":
+        if step.version and backend_of(cluster.snapshot, cluster.policy, node).name == "host":
             task = preparation(claimed, node, step.version)
         else:
             task = HostTask(claimed, "prepare", node.boot_id, ["true"], claimed.claim.token)
@@ -56,9 +51,11 @@ class PrepareActivities(Activities):
         # The release removes it otherwise.
         with suppress(KubeError):
             await cluster.api.delete(f"{paths.OUR_PODS}/{task.name}")
-        if built:
-            # KMM asks the registry first, and so starts a build some moments after the Module has changed.
-            await await_build(claimed, built, step.deadline)
         node = await claimed.current()
         if reason := overtaken(cluster.snapshot, cluster.policy, node, claimed.claim, now()):
             raise Withdrawn(reason)
+        if step.version and (
+            build := backend_of(cluster.snapshot, cluster.policy, node).awaited_build(step.version)
+        ):
+            # It began after the claim. The upgrade waits for it, and then takes the node again.
+            raise Withdrawn(build)

@@ -19,7 +19,7 @@ def driver_pods_outlast_work(evidence: Evidence) -> Iterator[str]:
         if change.kind != "pod" or not pod["node"]:
             continue
         here = work[pod["node"]]
-        if pod["gpus"] and not (change.gone or pod["finished"] or pod["operand"] or pod["engine"]):
+        if pod.get("gpus") and not (change.gone or pod["finished"] or pod["operand"] or pod["engine"]):
             here[change.uid] = pod["name"]
         else:
             here.pop(change.uid, None)

@@ -146,6 +146,9 @@ class Kubelet:
             wanted[names.AMD_PRESENT] = "true"
         elif host.fitted_gpus:
             wanted[names.GPU_PRESENT] = "true"
+            if host.operator:
+                # As node-feature-discovery would have it.
+                wanted |= names.OS_RELEASE | {"feature.node.kubernetes.io/pci-10de.present": "true"}
             if time.time() >= self._discovery_resumes:
                 wanted[names.DISCOVERED_VERSION] = host.loaded if _fits_a_label(host.loaded or "") else None
         return wanted

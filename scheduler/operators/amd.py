@@ -135,13 +135,15 @@ class AmdBackend(Backend):
         yield from self._module_objections()
         yield from self._failed_builds()
 
-    def awaited_image(self, version: str) -> str | None:
-        """What must end before the node's label may name the version, since KMM unloads the driver first."""
-        if not (self.module and self.module.version == version):
-            return f"the operator has not given its Module version {version}"
-        if builds := unfinished_builds(self.snapshot, self.module, self.node):
-            return f"KMM's pod {builds[0].key} has not yet produced the image of {version}"
-        return None
+    def awaited_build(self, version: str) -> str | None:
+        # KMM unloads the old driver as soon as the node's label changes.
+        module = self.module
+        builds = (
+            unfinished_builds(self.snapshot, module, self.node)
+            if module and module.version == version
+            else []
+        )
+        return f"waiting for KMM's pod {builds[0].key} to produce the image of {version}" if builds else None
 
     def _failed_builds(self) -> Iterator[Objection]:
         if (module := self.module) is None:

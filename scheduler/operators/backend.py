@@ -75,6 +75,10 @@ class Backend:
         """Why the cordon alone would do harm."""
         return iter(())
 
+    def awaited_build(self, version: str) -> str | None:
+        """Why the node must wait for the operator, though its driver object names the version."""
+        return None
+
     def unfit_host(self) -> str | None:
         """Why this node cannot be given a driver, though the others may. An operator brings its own."""
         if self.name == "host" and _WITHOUT_APT_OR_DNF.search(self.node.os_image):

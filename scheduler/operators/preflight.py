@@ -25,6 +25,7 @@ class BackendFindings(NamedTuple):
     driver_object: DriverObject | None
     objections: tuple[Objection, ...]
     vendor: Vendor | None
+    awaited_build: str | None = None
 
 
 @remembered
@@ -35,7 +36,8 @@ def backend_findings(snapshot: Snapshot, policy: Policy, name: str, version: str
     backend = backend_of(snapshot, policy, node)
     target = backend.driver_object(version) if version else None
     vendor = vendor_of(snapshot, node) if backend.name == "host" else backend.name
-    return BackendFindings(target, tuple(backend.objections(version)), vendor)
+    build = backend.awaited_build(version) if version else None
+    return BackendFindings(target, tuple(backend.objections(version)), vendor, build)
 
 
 def objections(
@@ -68,6 +70,11 @@ def driver_objects(
     return {target.title: target for target in found if target}
 
 
+def awaited_build(snapshot: Snapshot, policy: Policy, nodes: Collection[str], version: str) -> str | None:
+    findings = backend_findings.each(snapshot, policy, nodes, version)
+    return next((each.awaited_build for each in findings if each.awaited_build), None)
+
+
 def gitops_owner(policy: Policy, target: DriverObject) -> str | None:
     """Who sets the object's version, if we do not."""
     if policy.driver.version_set_by == "gpurefit":
@@ -94,7 +101,7 @@ def node_refusal(snapshot: Snapshot, policy: Policy, node: Node, version: str) -
     target = backend.driver_object(version)
     if target and target.version != version:
         return f"{target.title} names driver {target.version}, not {version}"
-    return None
+    return backend.awaited_build(version)
 
 
 def describe(snapshot: Snapshot, policy: Policy, nodes: Collection[Node], version: str) -> list[BackendNote]:

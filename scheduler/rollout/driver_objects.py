@@ -10,7 +10,13 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import Target, UpgradeRecord
 from scheduler.operators import backend_of
-from scheduler.operators.preflight import backend_findings, driver_objects, gitops_owner, objections
+from scheduler.operators.preflight import (
+    awaited_build,
+    backend_findings,
+    driver_objects,
+    gitops_owner,
+    objections,
+)
 from scheduler.rollout.progress import changeable, target_version
 
 _KINDS: tuple[type[DriverObject], ...] = (ClusterPolicy, NvidiaDriver, DeviceConfig)
@@ -52,6 +58,7 @@ def version_changes(
         elif item.version != version:
             versions.changes.append((item, version))
         versions.targets[item.title] = target
+        versions.awaited = versions.awaited or awaited_build(snapshot, policy, nodes, version)
     against = objections(snapshot, policy, nodes, None if record.rolling_back else record.spec.version)
     versions.refusal = _moved(snapshot, record) or (str(against[0]) if against else None)
     return versions

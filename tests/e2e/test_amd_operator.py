@@ -120,22 +120,31 @@ def end_build(lab, path, code):
     lab.api.patch(path, {"metadata": {"annotations": {"lab/stall": None, names.EXIT_CODE: str(code)}}})
 
 
+def until_it_waits_for_the_build(lab, sre):
+    waits = lambda: "default-build to produce the image" in sre.status()["reason"]  # noqa: E731
+    lab.wait_for(lambda: waits() and not lab.ledger()["claims"], "the upgrade to wait without a claim")
+
+
 def test_a_node_keeps_its_work_and_its_driver_until_the_image_is_built(lab, sre):
     lab.deployment("web")
-    build = start_build(lab, N0)
+    lab.annotate(N0, {"lab/task-start-seconds": "3"})
     sre.start()
-    sre.until_reason(N0, "default-build has not yet produced the image")
-    assert (sre.cordoned(), labels(lab.node(N0))[VERSION_LABEL]) == ([], lab.old)
+    lab.wait_for(lambda: lab.pods(names.ENGINE_NAMESPACE), "the node to be claimed")
+    build = start_build(lab, N0)
+    until_it_waits_for_the_build(lab, sre)
+    assert (lab.states(N0), labels(lab.node(N0))[VERSION_LABEL]) == ([None], lab.old)
+    lab.annotate(N0, {"lab/task-start-seconds": None})
     end_build(lab, build, 0)
     assert (sre.result()["phase"], sre.drivers()) == ("completed", [lab.new])
 
 
 def test_a_build_that_fails_pauses_the_upgrade_before_any_cordon_and_does_not_stop_the_rollback(lab, sre):
     build = start_build(lab, N0)
+    lab.annotate(N0, {"lab/task-start-seconds": "3"})
     sre.start()
-    sre.until_reason(N0, "default-build")
+    until_it_waits_for_the_build(lab, sre)
     end_build(lab, build, 1)
     assert "its pod kube-amd-gpu/default-build failed" in sre.until_paused()
-    assert (sre.drivers(), sre.note(N0, "reason"), "draining" in lab.states(N0)) == ([lab.old], "", False)
+    assert (sre.drivers(), lab.states(N0)) == ([lab.old], [None])
     sre("upgrade", "rollback", "--wait")
     assert (target(lab), sre.drivers()) == (lab.old, [lab.old])

@@ -26,6 +26,8 @@ N0, N1 = "gpu-0000", "gpu-0001"
 pytestmark = pytest.mark.lab(nodes=1, backend="nvidia", real=True)
 
 
+# The real operator would answer these settings by upgrading the node itself.
+@pytest.mark.lab(real=False)
 def test_stock_settings_are_refused_and_the_advice_leads_to_an_upgrade(lab, sre):
     set_driver(lab, manager=None, upgradePolicy={"autoUpgrade": True})
     until_template(lab, "'ENABLE_GPU_POD_EVICTION', 'value': 'true'")

@@ -18,7 +18,7 @@ from tests.harness.backends import (
     until_orphaned,
     until_template,
 )
-from tests.harness.real_operators import helm, only_real
+from tests.harness.real_operators import advised_values, helm, only_real
 from tests.harness.sre import NEW, OLD
 
 N0, N1 = NODES = "gpu-0000", "gpu-0001"
@@ -90,22 +90,12 @@ def test_orphans_with_stock_settings_are_replaced_by_a_reboot_before_an_upgrade(
 
 
 @only_real("nvidia")
+@pytest.mark.lab(stock=True)
 def test_from_a_stock_release_to_a_pair_with_helm(lab, sre):
-    helm(
-        lab,
-        "upgrade",
-        "--reuse-values",
-        "--set-json=driver.manager.env=[]",
-        "--set=driver.upgradePolicy.autoUpgrade=true",
-    )
-    until_template(lab, "'ENABLE_GPU_POD_EVICTION', 'value': 'true'")
-    for node in NODES:
-        replace_driver_pod(lab, node)
     start_work(lab)
-    assert follow_advice(lab, sre.start(exits=2).stderr) == 2
-    safe = 'driver.manager.env=[{"name":"ENABLE_GPU_POD_EVICTION","value":"false"}]'
-    settings = [f"--set-json={safe}", "--set=driver.upgradePolicy.autoUpgrade=false"]
-    helm(lab, "upgrade", "--reuse-values", *settings)
+    refusal = sre.start(exits=2).stderr
+    assert follow_advice(lab, refusal) == 2
+    helm(lab, "upgrade", "--reuse-values", *advised_values(refusal))
 
     prepare_pair(lab)
     handover = "--set=driver.nvidiaDriverCRD.enabled=true,driver.nvidiaDriverCRD.deployDefaultCR=false"

@@ -1,43 +1,28 @@
 """The values that gpurefit prints are the ones that the operators' own charts take."""
 
-import re
-import shlex
-
 import pytest
 
 from tests.harness.backends import driver_object, follow_advice, target
-from tests.harness.real_operators import helm, only_real
+from tests.harness.real_operators import advised_values, helm, only_real
 
-pytestmark = pytest.mark.lab(nodes=1, real=True)
+N0 = "gpu-0000"
 
-_CARELESS = {
-    "nvidia": ["driver.manager.env=[]", "driver.upgradePolicy.autoUpgrade=true"],
-    "amd": [
-        "deviceConfig.spec.driver.tolerations=[]",
-        "deviceConfig.spec.driver.upgradePolicy.enable=true",
-        # Without this, the chart leaves its DeviceConfig alone after the installation.
-        "crds.defaultCR.upgrade=true",
-    ],
-}
+pytestmark = pytest.mark.lab(nodes=1, real=True, stock=True)
 
 
-def advised_values(text):
-    return [f"--set-json={shlex.split(each)[0]}" for each in re.findall(r"--set-json (\S+) too", text)]
-
-
-@pytest.mark.parametrize("backend", [pytest.param(each, marks=only_real(each)) for each in _CARELESS])
+@pytest.mark.parametrize("backend", [pytest.param(each, marks=only_real(each)) for each in ("nvidia", "amd")])
 def test_the_printed_values_keep_the_patches_and_the_version_through_a_helm_upgrade(lab, sre):
-    helm(lab, "upgrade", "--reuse-values", *(f"--set-json={each}" for each in _CARELESS[lab.backend]))
-    plan = lambda: sre("doctor", "-o", "json", exits=None).stdout  # noqa: E731
-    lab.wait_for(lambda: plan().count("kubectl patch") >= 2, "the operator to take in the settings")
     refusal = sre.start(exits=2).stderr
-    assert (follow_advice(lab, refusal), len(advised_values(refusal))) == (2, 2)
-    lab.wait_for(lambda: sre.start(exits=None).returncode == 0, "the operator to take in the patches")
+    assert follow_advice(lab, refusal) == len(advised_values(refusal)) == {"nvidia": 2, "amd": 1}[lab.backend]
+    start = lambda: sre.start(exits=None)  # noqa: E731
+    if lab.backend == "nvidia":
+        lab.wait_for(lambda: "upgrade-enabled" not in start().stderr, "the operator to take in the patches")
+        sre("node", "reboot", N0, "--wait")
+    lab.wait_for(lambda: start().returncode == 0, "the upgrade to start")
     reminder = sre.result()["reason"]
     assert sre.drivers() == [lab.new]
 
     before = lab.api.get(driver_object(lab))["spec"]
-    undoing = helm(lab, "upgrade", "--reuse-values", check=False)
-    assert "conflict" in undoing.stderr
+    assert "conflict" in helm(lab, "upgrade", "--reuse-values", check=False).stderr
     helm(lab, "upgrade", "--reuse-values", *advised_values(refusal + reminder))
     assert (target(lab), lab.api.get(driver_object(lab))["spec"]) == (lab.new, before)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,8 +44,10 @@ def only_real(vendor: str) -> pytest.MarkDecorator:
 
 
 @contextmanager
-def lab_with(folder: Path, nodes: int, worker: bool, dra: bool, backend: str) -> Iterator[LabFixture]:
-    """The operator is installed by Helm with the settings that its stand-in has."""
+def lab_with(
+    folder: Path, nodes: int, worker: bool, dra: bool, backend: str, stock: bool = False
+) -> Iterator[LabFixture]:
+    """The operator is installed by Helm, with the settings of its stand-in, or with its `stock` ones."""
     binary, source = _settings(backend)
     if not (binary and source):
         pytest.fail(f"set both GPUREFIT_TEST_{backend.upper()}_OPERATOR and its _SOURCE, or neither")
@@ -55,7 +59,9 @@ def lab_with(folder: Path, nodes: int, worker: bool, dra: bool, backend: str) ->
             lab.create_namespace(name)
         _copy_chart(Path(source) / _CHARTS[backend], lab.directory.root / "chart")
         values = folder / "values.json"
-        values.write_text(json.dumps(_nvidia_values() if backend == "nvidia" else _amd_values(dra)))
+        values.write_text(
+            json.dumps(_nvidia_values(stock) if backend == "nvidia" else _amd_values(stock, dra))
+        )
         if backend == "amd":
             # KMM is simulated, so only its kinds are installed.
             lab.kubectl("create", "-f", lab.directory.root / "chart/charts/kmm/crds")
@@ -78,6 +84,11 @@ def helm(lab: LabFixture, verb: str, *arguments: object, check: bool = True):
     return lab.helm(verb, *where, *arguments, check=check, env=homes)
 
 
+def advised_values(text: str) -> list[str]:
+    """The options for Helm that gpurefit has printed."""
+    return [f"--set-json={shlex.split(each)[0]}" for each in re.findall(r"--set-json (\S+) too", text)]
+
+
 def _copy_chart(source: Path, copy: Path) -> None:
     """Helm demands every dependency, even one that is switched off and would have to be downloaded."""
     shutil.copytree(source, copy)
@@ -86,14 +97,23 @@ def _copy_chart(source: Path, copy: Path) -> None:
     (copy / "Chart.yaml").write_text(yaml.safe_dump(chart))
 
 
-def _nvidia_values() -> Object:
+def _nvidia_values(stock: bool) -> Object:
     driver = manifests.cluster_policy()["spec"]["driver"]
-    return {"driver": driver, "nfd": {"enabled": False}, "operator": _NOWHERE}
-
-
-def _amd_values(dra: bool) -> Object:
     return {
-        "deviceConfig": {"spec": manifests.device_config(dra)["spec"]},
+        "driver": {"version": driver["version"]} if stock else driver,
+        "nfd": {"enabled": False},
+        "operator": _NOWHERE,
+    }
+
+
+def _amd_values(stock: bool, dra: bool) -> Object:
+    spec = manifests.device_config(dra)["spec"]
+    if stock:
+        del spec["driver"]["tolerations"], spec["driver"]["upgradePolicy"]
+    return {
+        "deviceConfig": {"spec": spec},
+        # Otherwise the chart leaves its DeviceConfig alone after the installation.
+        "crds": {"defaultCR": {"upgrade": True}},
         "node-feature-discovery": {"enabled": False},
         "installdefaultNFDRule": False,
         "kmm": {"enabled": False, "watch": True},

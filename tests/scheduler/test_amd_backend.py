@@ -172,7 +172,7 @@ def test_a_node_waits_for_the_build_of_its_own_image(objects, waits, refused):
     built = module(CORDON)
     built["spec"]["moduleLoader"] = {"container": {"version": "31.40"}}
     found = backend(amd_node(), built, device_config(version="31.40"), node_modules("30.10.2"), *objects)
-    assert ("team/dc-build" in (found.awaited_image("31.40") or "")) is waits
+    assert ("team/dc-build" in (found.awaited_build("31.40") or "")) is waits
     for asked in (found.objections("31.40"), found.reboot_objections()):
         assert ["team/dc-build failed" in each.problem for each in asked] == [True] * refused
     assert [*found.objections(None), *found.objections("30.20.1")] == []
