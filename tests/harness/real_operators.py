@@ -17,6 +17,7 @@ from lab.api import Object, path_of
 from lab.directory import write_private
 from lab.operators import manifests
 from tests.harness.fixture import LabFixture
+from tests.harness.reset import empty_ledger
 
 RELEASE = "gpu-operator"
 DEFAULT_DIGEST = f"sha256:{'0a' * 32}"
@@ -53,6 +54,7 @@ def lab_with(
         pytest.fail(f"set both GPUREFIT_TEST_{backend.upper()}_OPERATOR and its _SOURCE, or neither")
     with LabFixture.start(folder / "lab", nodes=0, worker=False) as lab:
         lab.backend = backend
+        empty_ledger(lab)
         for name in (names.DEVICE_PLUGIN, names.EXPORTER):
             lab.api.delete(path_of(cluster.operand_manifest(name)))
         for name in (lab.namespace, _NAMESPACES[backend]):

@@ -45,8 +45,7 @@ def reset(lab: Lab, nodes: int, dra: bool, backend: str = "host") -> None:
     _empty(lab, _POD_MAKERS)
     while _empty(lab, _POD_MAKERS + _OTHER_KINDS + crds.installed_collections(lab.api)):
         pass
-    ledger = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"ledger.json": "{}", "stop": ""}}
-    lab.api.apply(ledger | {"metadata": {"name": names.LEDGER, "namespace": names.ENGINE_NAMESPACE}})
+    empty_ledger(lab)
     cluster.write_policy(lab.api, cluster.lab_policy())
     for namespace in {event["metadata"]["namespace"] for event in lab.api.items("/api/v1/events")}:
         lab.api.delete(f"/api/v1/namespaces/{namespace}/events")
@@ -55,6 +54,11 @@ def reset(lab: Lab, nodes: int, dra: bool, backend: str = "host") -> None:
     cluster.create_nodes(lab.api, nodes, backend)
     lab.wait_for_fleet()
     _forget_the_past(lab)
+
+
+def empty_ledger(lab: Lab) -> None:
+    ledger = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"ledger.json": "{}", "stop": ""}}
+    lab.api.apply(ledger | {"metadata": {"name": names.LEDGER, "namespace": names.ENGINE_NAMESPACE}})
 
 
 def path_in(collection: str, metadata: dict) -> str:
