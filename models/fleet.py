@@ -28,6 +28,13 @@ class ChangedWorkload(Record):
     """Whether nothing keeps it so any more. Its Events say whether the cluster refuses to put it back."""
 
 
+class Drift(Record):
+    driver_object: str
+    version: str
+    nodes: dict[str, str]
+    """Those that have another version, with that."""
+
+
 class BudgetUse(Record):
     max_unavailable: int
     unavailable: int
@@ -52,3 +59,4 @@ class FleetStatus(Record):
     requests: dict[str, WaitingRequest] = {}
     """By workflow ID, the requests for one node that wait for a claim."""
     changed_workloads: list[ChangedWorkload] = []
+    drift: list[Drift] = []

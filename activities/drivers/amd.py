@@ -1,7 +1,8 @@
 """The `amd` back end: KMM swaps the driver when the node's version label changes."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
+from activities.base import now
 from activities.claimed import ClaimedNode, Waiting
 from activities.drivers.probe import probe_versions
 from activities.errors import Failed
@@ -12,6 +13,7 @@ from scheduler.operators.amd import AmdBackend
 from scheduler.operators.amd_versions import numbers, release_in
 
 _MOST_RESTARTS = 5
+_LOOK_EVERY = timedelta(seconds=1)
 
 
 class AmdDriver:
@@ -36,10 +38,12 @@ class AmdDriver:
 
         # A label that is ahead of the Module unloads the driver and loads nothing.
         await claimed.wait(deadline, module_has_it)
+        await _await_build(claimed, deadline)
         await _follow_module(claimed)
         await claimed.wait(deadline, loaded)
 
     async def prepare_reboot(self, claimed: ClaimedNode, node: Node, deadline: datetime) -> bool:
+        await _await_build(claimed, deadline)
         await _follow_module(claimed)
         return False
 
@@ -70,6 +74,21 @@ class AmdDriver:
 
 def _backend(claimed: ClaimedNode, node: Node) -> AmdBackend:
     return AmdBackend(claimed.cluster.snapshot, claimed.cluster.policy, node)
+
+
+async def _await_build(claimed: ClaimedNode, deadline: datetime) -> None:
+    """The build may run on any node, so no change to this one tells of its end."""
+    with claimed.cluster.cache.subscribe(claimed.name) as changes:
+        while True:
+            backend = _backend(claimed, await claimed.current())
+            if not (backend.module and (build := backend.awaited_build(backend.module.version))):
+                return
+            if objection := next(backend.reboot_objections(), None):
+                raise Failed(str(objection))
+            if now() >= deadline:
+                raise Failed(f"timed out: {build}")
+            await claimed.show(build)
+            await changes.wait(now() + _LOOK_EVERY)
 
 
 async def _follow_module(claimed: ClaimedNode) -> None:

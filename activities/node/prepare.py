@@ -54,3 +54,8 @@ class PrepareActivities(Activities):
         node = await claimed.current()
         if reason := overtaken(cluster.snapshot, cluster.policy, node, claimed.claim, now()):
             raise Withdrawn(reason)
+        if step.version and (
+            build := backend_of(cluster.snapshot, cluster.policy, node).awaited_build(step.version)
+        ):
+            # It began after the claim. The upgrade waits for it, and then takes the node again.
+            raise Withdrawn(build)

@@ -28,6 +28,7 @@ _OF_THE_CLUSTER: dict[Check, Callable[[Cluster], Awaitable[Finding]]] = {
     Check.POD_SECURITY: fleet.check_pod_security,
     Check.HOST_TASKS: host_tasks.check_host_tasks,
     Check.DRIVER: fleet.check_driver,
+    Check.DRIFT: fleet.check_drift,
     Check.RIVALS: rivals.check_rivals,
     Check.DISRUPTION_BUDGETS: fleet.check_disruption_budgets,
     Check.INVENTORY: fleet.check_inventory,

@@ -15,6 +15,7 @@ from scheduler.fleet.gpus import fleet, vendor_of
 from scheduler.fleet.inventory import inventory_problems
 from scheduler.operators import backend_of
 from scheduler.operators.preflight import objections
+from scheduler.reports.versions import drift, drift_in_words
 
 _POD_SECURITY = "pod-security.kubernetes.io/enforce"
 
@@ -89,6 +90,15 @@ async def check_driver(cluster: Cluster) -> Finding:
     counts = Counter(backends.values()).most_common()
     uses = [f"the {backend} back end, for {counted(count, 'node')}" for backend, count in counts]
     return Finding("ok", "; ".join(uses) or "there is no node to need a back end")
+
+
+async def check_drift(cluster: Cluster) -> Finding:
+    if found := drift(cluster.snapshot, cluster.policy, cluster.ledger.cached):
+        remedy = (
+            "start an upgrade to that version, or set the object back; a node that reboots gets it unchecked"
+        )
+        return Finding("warn", "; ".join(map(drift_in_words, found)), remedy)
+    return Finding("ok", "no node is known to lack the driver that an operator's object names")
 
 
 async def check_inventory(cluster: Cluster) -> Finding:

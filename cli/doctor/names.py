@@ -11,6 +11,7 @@ class Check(StrEnum):
     POD_SECURITY = "pod-security"
     HOST_TASKS = "host-tasks"
     DRIVER = "driver"
+    DRIFT = "drift"
     RIVALS = "rivals"
     DISRUPTION_BUDGETS = "disruption-budgets"
     INVENTORY = "inventory"

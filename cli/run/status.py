@@ -7,6 +7,7 @@ from cli.run.command import command, open_cluster
 from cli.views.text import print_json, print_table, say
 from models.values import roughly
 from scheduler.reports.status import changed_workloads, overview
+from scheduler.reports.versions import drift, drift_in_words
 
 _OVERDUE = "it should be back: see its Events, and that a worker runs in enforce mode"
 
@@ -18,6 +19,7 @@ async def status(output: Format) -> None:
         fleet.changed_workloads = changed_workloads(
             cluster.snapshot, cluster.ledger.cached, datetime.now(UTC)
         )
+        fleet.drift = drift(cluster.snapshot, cluster.policy, cluster.ledger.cached)
     if output == Format.JSON:
         print_json(fleet)
         return
@@ -35,6 +37,8 @@ async def status(output: Format) -> None:
         f"{budget.claims} of {budget.max_parallel} in work"
     )
     say(f"Upgrades:  {', '.join(fleet.upgrades) or 'none running'}")
+    for each_drift in fleet.drift:
+        say(f"Drift:     {drift_in_words(each_drift)}")
     say("")
     rows = [
         [

@@ -14,6 +14,7 @@ from models.cluster.pod import Pod
 from models.policy import Policy
 from models.policy.host import BackendName
 from models.snapshot import Snapshot
+from scheduler.operators.helm import helm_advice
 
 DRIVER_CHANGE = Taint(key=keys.DRIVER_CHANGE_TAINT, effect="NoSchedule")
 
@@ -58,6 +59,11 @@ class Backend:
     def reboots(self) -> bool:
         return True
 
+    @property
+    def named_by(self) -> DriverObject | None:
+        """The object whose exact version the node should have now."""
+        return None
+
     def driver_object(self, version: str) -> DriverObject | None:
         """The object that must name `version` before the node can get it."""
         return None
@@ -73,6 +79,10 @@ class Backend:
     def cordon_objections(self) -> Iterator[Objection]:
         """Why the cordon alone would do harm."""
         return iter(())
+
+    def awaited_build(self, version: str) -> str | None:
+        """Why the node must wait for the operator, though its driver object names the version."""
+        return None
 
     def unfit_host(self) -> str | None:
         """Why this node cannot be given a driver, though the others may. An operator brings its own."""
@@ -119,9 +129,16 @@ def kubectl_patch(target: DriverObject, patch: dict[str, Any] | list[dict[str, A
 
 def kubectl_append(target: DriverObject, path: str, items: list[dict[str, str]], *, exists: bool) -> str:
     if not exists:
-        return kubectl_patch(target, nested(path, items))
+        return kubectl_set(target, path, items)
     end = f"/{path.replace('.', '/')}/-"
-    return kubectl_patch(target, [{"op": "add", "path": end, "value": item} for item in items])
+    command = kubectl_patch(target, [{"op": "add", "path": end, "value": item} for item in items])
+    return "; ".join(filter(None, [helm_advice(target, path, items, appended=True), command]))
+
+
+def kubectl_set(target: DriverObject, path: str, value: object) -> str:
+    """The command, after what the object's Helm release needs."""
+    command = kubectl_patch(target, nested(path, value))
+    return "; ".join(filter(None, [helm_advice(target, path, value), command]))
 
 
 def unseen(kinds: str) -> Objection:

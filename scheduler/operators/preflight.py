@@ -1,11 +1,12 @@
 """What the back ends of a set of nodes have against a driver change, for `start`, `plan` and `doctor`."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from models.cluster.node import Node
-from models.cluster.operators import DriverObject
+from models.cluster.operators import ClusterPolicy, DeviceConfig, DriverObject, NvidiaDriver
+from models.goal import DRAIN, Goal
 from models.plan import BackendNote
 from models.policy import Policy
 from models.policy.host import BackendName, Vendor
@@ -16,6 +17,7 @@ from scheduler.fleet.gpus import vendor_of
 from scheduler.fleet.other_controllers import gitops_tool
 from scheduler.operators import backend_of
 from scheduler.operators.backend import Objection
+from scheduler.operators.helm import helm_advice
 
 
 class BackendFindings(NamedTuple):
@@ -24,6 +26,7 @@ class BackendFindings(NamedTuple):
     driver_object: DriverObject | None
     objections: tuple[Objection, ...]
     vendor: Vendor | None
+    awaited_build: str | None = None
 
 
 @remembered
@@ -34,25 +37,50 @@ def backend_findings(snapshot: Snapshot, policy: Policy, name: str, version: str
     backend = backend_of(snapshot, policy, node)
     target = backend.driver_object(version) if version else None
     vendor = vendor_of(snapshot, node) if backend.name == "host" else backend.name
-    return BackendFindings(target, tuple(backend.objections(version)), vendor)
+    build = backend.awaited_build(version) if version else None
+    return BackendFindings(target, tuple(backend.objections(version)), vendor, build)
 
 
 def objections(
     snapshot: Snapshot, policy: Policy, nodes: Collection[str], version: str | None
 ) -> list[Objection]:
     """Each once, with the nodes that it concerns."""
-    found: defaultdict[Objection, list[str]] = defaultdict(list)
     findings = dict(zip(nodes, backend_findings.each(snapshot, policy, nodes, version), strict=True))
-    for name, each in findings.items():
-        for objection in each.objections:
-            found[objection].append(name)
+    found = [(name, each.objections) for name, each in findings.items()]
     vendors = {each.vendor for each in findings.values()} - {None}
     if len(vendors) > 1 and any(each.driver_object for each in findings.values()):
         mixed = Objection(
             f"they have AMD GPUs and others NVIDIA's, and {version} cannot be the driver of both",
             "give each vendor an upgrade with a nodeSelector of its own",
         )
-        found[mixed] = [name for name, each in findings.items() if each.vendor == "amd"]
+        found += [(name, (mixed,)) for name, each in findings.items() if each.vendor == "amd"]
+    return _grouped(found)
+
+
+def goal_objections(
+    snapshot: Snapshot, policy: Policy, nodes: Collection[str], goal: Goal
+) -> list[Objection]:
+    """A goal without a driver still has the nodes cordoned, and unless it is a drain, may reboot them."""
+    if goal.driver:
+        return objections(snapshot, policy, nodes, goal.driver)
+    return _grouped(zip(nodes, _against_the_work.each(snapshot, policy, nodes, goal == DRAIN), strict=True))
+
+
+@remembered
+def _against_the_work(
+    snapshot: Snapshot, policy: Policy, name: str, only_cordon: bool
+) -> tuple[Objection, ...]:
+    node = snapshot.get(Node, name)
+    assert node
+    backend = backend_of(snapshot, policy, node)
+    return tuple(backend.cordon_objections() if only_cordon else backend.reboot_objections())
+
+
+def _grouped(by_node: Iterable[tuple[str, Iterable[Objection]]]) -> list[Objection]:
+    found: defaultdict[Objection, list[str]] = defaultdict(list)
+    for name, against in by_node:
+        for objection in against:
+            found[objection].append(name)
     return [Objection(f"{some(names)}: {each.problem}", each.remedy) for each, names in found.items()]
 
 
@@ -67,11 +95,27 @@ def driver_objects(
     return {target.title: target for target in found if target}
 
 
+def awaited_build(snapshot: Snapshot, policy: Policy, nodes: Collection[str], version: str) -> str | None:
+    findings = backend_findings.each(snapshot, policy, nodes, version)
+    return next((each.awaited_build for each in findings if each.awaited_build), None)
+
+
 def gitops_owner(policy: Policy, target: DriverObject) -> str | None:
     """Who sets the object's version, if we do not."""
     if policy.driver.version_set_by == "gpurefit":
         return None
     return gitops_tool(target) or ("Git" if policy.driver.version_set_by == "git" else None)
+
+
+def helm_reminders(snapshot: Snapshot, policy: Policy, titles: Collection[str]) -> list[str]:
+    """For the end of an upgrade, which has kept the objects with these titles."""
+    kinds: tuple[type[DriverObject], ...] = (ClusterPolicy, NvidiaDriver, DeviceConfig)
+    targets = [each for kind in kinds for each in snapshot.all(kind).values() if each.title in titles]
+    return [advice for each in targets if (advice := _helm_reminder(policy, each, each.version))]
+
+
+def _helm_reminder(policy: Policy, target: DriverObject, version: str) -> str | None:
+    return None if gitops_owner(policy, target) else helm_advice(target, target.version_path, version)
 
 
 def node_refusal(snapshot: Snapshot, policy: Policy, node: Node, version: str) -> str | None:
@@ -82,7 +126,7 @@ def node_refusal(snapshot: Snapshot, policy: Policy, node: Node, version: str) -
     target = backend.driver_object(version)
     if target and target.version != version:
         return f"{target.title} names driver {target.version}, not {version}"
-    return None
+    return backend.awaited_build(version)
 
 
 def describe(snapshot: Snapshot, policy: Policy, nodes: Collection[Node], version: str) -> list[BackendNote]:
@@ -110,6 +154,8 @@ def _note(snapshot: Snapshot, policy: Policy, nodes: list[Node], version: str) -
         limits.append(
             f"{tool} keeps {target.title}: no node starts until its {target.version_path} is {version}"
         )
+    if target and target.version != version and (advice := _helm_reminder(policy, target, version)):
+        limits.append(advice)
     return BackendNote(
         name=first.name,
         driver_object=target.title if target else None,

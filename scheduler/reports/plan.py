@@ -17,12 +17,11 @@ from scheduler.drain.slurm import is_slurm_worker
 from scheduler.fleet.gates import breaker_open, may_write, stopped
 from scheduler.fleet.inventory import inventory_problems
 from scheduler.fleet.topology import racks, topology_problems
-from scheduler.operators.preflight import describe
+from scheduler.operators.preflight import describe, goal_objections
 from scheduler.placement.candidates import Candidate, candidate_of
 from scheduler.reports.impact import jobs_hit, work_problems
 from scheduler.reports.versions import downgrades, present_versions
 from scheduler.rollout.admission import (
-    backend_objections,
     late_refusal,
     name_refusal,
     rival_refusal,
@@ -130,7 +129,7 @@ def _refusals_to_start(
         rival_refusal(snapshot, policy, ledger, spec),
         size_refusal(ledger, spec),
         room_refusal(snapshot, policy, spec),
-        *backend_objections(snapshot, policy, spec, nodes),
+        *map(str, goal_objections(snapshot, policy, nodes, spec.goal)),
     ]
     return [refusal for refusal in refusals if refusal]
 

@@ -4,11 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 from models.cluster.node import Node
+from models.fleet import Drift
 from models.goal import DRIVER
+from models.ledger import Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeSpec
 from scheduler.common.text import counted, some
+from scheduler.fleet.gpus import fleet
 from scheduler.fleet.versions import is_older, version_of
 from scheduler.operators import backend_of
 
@@ -36,6 +39,26 @@ def downgrades(
             if version and is_older(wanted, version):
                 where = f"{counted(len(names), 'node')}: {some(names)}"
                 yield f"this is a downgrade of {name} from {version} to {wanted} on {where}"
+
+
+def drift(snapshot: Snapshot, policy: Policy, ledger: Ledger) -> list[Drift]:
+    """The nodes whose driver is not the one that their object names, while no upgrade is at work on that."""
+    running = {title for record in ledger.upgrades.values() if not record.result for title in record.targets}
+    found: defaultdict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for name, node in sorted(fleet(snapshot, policy).items()):
+        backend = backend_of(snapshot, policy, node)
+        if (target := backend.named_by) and target.version and target.title not in running:
+            known = [*filter(None, [backend.reported_version(), version_of(policy, node, DRIVER)])]
+            if known and target.version not in known:
+                found[target.title, target.version][name] = known[0]
+    return [
+        Drift(driver_object=title, version=version, nodes=nodes) for (title, version), nodes in found.items()
+    ]
+
+
+def drift_in_words(each: Drift) -> str:
+    versions = some({*each.nodes.values()})
+    return f"{each.driver_object} names {each.version}, but {versions} is on {some(each.nodes)}"
 
 
 def _present(snapshot: Snapshot, policy: Policy, node: Node, name: str) -> str | None:

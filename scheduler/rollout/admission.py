@@ -1,6 +1,5 @@
 """Whether an upgrade may start, or be taken up again by `retry` or `rollback`."""
 
-from collections import defaultdict
 from collections.abc import Collection, Set
 from datetime import datetime
 
@@ -16,8 +15,7 @@ from scheduler.claims.membership import Selection, members, selected
 from scheduler.common.text import some, stamp
 from scheduler.fleet.gates import is_urgent, may_write, version_refusal
 from scheduler.fleet.gpus import fleet
-from scheduler.operators import backend_of
-from scheduler.operators.preflight import driver_objects, objections
+from scheduler.operators.preflight import driver_objects, goal_objections
 from scheduler.rollout.commands import goes_back, irreversible_steps
 from scheduler.rollout.precedence import contend, is_later
 from scheduler.rollout.progress import changeable, superseded
@@ -186,20 +184,8 @@ def room_refusal(snapshot: Snapshot, policy: Policy, spec: UpgradeSpec) -> str |
 
 def backend_refusal(snapshot: Snapshot, policy: Policy, spec: UpgradeSpec) -> str | None:
     """What must be mended in a GPU operator's settings first, and how."""
-    return "\n".join(backend_objections(snapshot, policy, spec, selected(snapshot, policy, spec))) or None
-
-
-def backend_objections(
-    snapshot: Snapshot, policy: Policy, spec: UpgradeSpec, nodes: Collection[str]
-) -> list[str]:
-    if spec.version:
-        return [str(each) for each in objections(snapshot, policy, nodes, spec.version)]
-    found: defaultdict[str, list[str]] = defaultdict(list)
-    for name in nodes:
-        backend = backend_of(snapshot, policy, snapshot.nodes[name])
-        for each in backend.cordon_objections() if spec.action == "drain" else backend.reboot_objections():
-            found[str(each)].append(name)
-    return [f"{some(names)}: {objection}" for objection, names in found.items()]
+    found = goal_objections(snapshot, policy, selected(snapshot, policy, spec), spec.goal)
+    return "\n".join(map(str, found)) or None
 
 
 def rival_refusal(snapshot: Snapshot, policy: Policy, ledger: Ledger, spec: UpgradeSpec) -> str | None:

@@ -15,6 +15,7 @@ from scheduler.claims.holding import faults_against_upgrade
 from scheduler.common.text import counted, some, stamp
 from scheduler.fleet.gates import rollouts_halted, version_refusal
 from scheduler.fleet.node_state import is_quarantined
+from scheduler.operators.preflight import helm_reminders
 from scheduler.rollout import schedule
 from scheduler.rollout.canary import canary_stage
 from scheduler.rollout.commands import next_attempt
@@ -298,7 +299,8 @@ class _Assessment:
         self._finish(*ending(self.snapshot, self.policy, self.ledger, self.rollout))
 
     def _finish(self, phase: Phase, reason: str) -> None:
-        self._hold(phase, reason)
+        reminders = helm_reminders(self.snapshot, self.policy, self.record.targets)
+        self._hold(phase, "; ".join(filter(None, [reason, *reminders])))
         self.record.result = self.rollout.brief_status()
         self.record.result.finished_at = self.now
         self.record.failures, self.record.adopted = [], []

@@ -11,7 +11,14 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import Target, UpgradeRecord
 from scheduler.operators import backend_of
-from scheduler.operators.preflight import backend_findings, driver_objects, gitops_owner, objections
+from scheduler.operators.preflight import (
+    awaited_build,
+    backend_findings,
+    driver_objects,
+    gitops_owner,
+    goal_objections,
+    objections,
+)
 from scheduler.rollout.progress import changeable
 from scheduler.rollout.targets import target_version
 
@@ -41,9 +48,12 @@ def version_changes(
 ) -> VersionChanges:
     versions = VersionChanges(dict(record.targets))
     driver = record.spec.version
-    if driver is None:
-        return versions
     nodes = changeable(snapshot, policy, ledger or Ledger(), record)
+    if driver is None:
+        releasing = record.rolling_back and record.spec.action == "drain"
+        found = [] if releasing else goal_objections(snapshot, policy, nodes, record.spec.goal)
+        versions.refusal = str(found[0]) if found else None
+        return versions
     wanted = _wanted_back(snapshot, policy, record, nodes, versions) if record.rolling_back else None
     if wanted is None:
         wanted = [(item, driver) for item in driver_objects(snapshot, policy, nodes, driver).values()]
@@ -56,6 +66,7 @@ def version_changes(
         elif item.version != version:
             versions.changes.append((item, version))
         versions.targets[item.title] = target
+        versions.awaited = versions.awaited or awaited_build(snapshot, policy, nodes, version)
     against = objections(snapshot, policy, nodes, None if record.rolling_back else driver)
     versions.refusal = _moved(snapshot, record) or (str(against[0]) if against else None)
     return versions

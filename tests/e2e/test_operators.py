@@ -11,7 +11,7 @@ from tests.harness.sre import NEW
 
 N0, N1 = "gpu-0000", "gpu-0001"
 
-pytestmark = pytest.mark.lab(nodes=2)
+pytestmark = pytest.mark.lab(nodes=2, real=True)
 
 
 @on("amd", long=("nvidia",))
@@ -59,7 +59,7 @@ def test_a_target_that_changes_during_a_drain_gives_the_node_back_and_resume_set
     assert (target(lab), sre.drivers()) == (lab.new, [lab.new] * 2)
 
 
-@pytest.mark.lab(nodes=1, backend="nvidia")
+@pytest.mark.lab(nodes=1, backend="nvidia", real=False)
 def test_a_mixed_fleet_runs_two_upgrades_under_one_budget(lab, sre):
     install_operator(lab.api, "amd")
     lab.add_node("radeon", backend="amd")
@@ -76,7 +76,7 @@ def test_a_mixed_fleet_runs_two_upgrades_under_one_budget(lab, sre):
 
 
 @on_operators
-@pytest.mark.lab(nodes=1, dra=True)
+@pytest.mark.lab(nodes=1, dra=True, real=False)
 def test_a_repair_reboots_a_node_whose_dra_driver_goes_after_its_claims(lab, sre):
     template = workloads.claim_template("one-gpu")
     template["spec"]["spec"]["devices"]["requests"][0]["exactly"]["deviceClassName"] = names.DRA_DRIVERS[
@@ -123,3 +123,25 @@ def test_a_node_workflow_started_directly_drains_nothing_for_a_version_the_objec
     assert f"names driver {lab.old}, not {lab.new}" in done.stdout
     assert (target(lab), sre.cordoned()) == (lab.old, [])
     assert "draining" not in lab.states(N0)
+
+
+@on("nvidia", long=("amd",))
+def test_a_version_that_was_only_merged_is_drift_until_a_node_rollout_brings_it(lab, sre):
+    lab.api.patch(driver_object(lab), {"metadata": {"labels": {"helm.toolkit.fluxcd.io/name": "gpu"}}})
+    assert sre.json("status")["drift"] == []
+    set_driver(lab, version=lab.new)
+    words = f"names {lab.new}, but {lab.old} is on {N0}, {N1}"
+    assert words in sre("status").stdout and words in " ".join(sre("doctor", exits=None).stdout.split())
+
+    manifest = {"apiVersion": "gpurefit.dev/v1alpha1", "kind": "NodeRollout", "metadata": {"name": "q1"}}
+    lab.api.create(names.ROLLOUTS, manifest | {"spec": {"version": lab.new}})
+    assert sre.result()["phase"] == "completed"
+    assert (sre.json("status")["drift"], sre.drivers()) == ([], [lab.new] * 2)
+
+
+@on(long=("amd",))
+def test_a_rolling_reboot_pauses_when_a_cordon_would_do_harm(lab, sre):
+    sre.roll_out(action="reboot", canary={"soak": "1h"})
+    sre.until_phase("soaking")
+    set_driver(lab, tolerations=None)
+    assert "does not tolerate" in sre.until_paused()
