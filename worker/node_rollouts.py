@@ -13,6 +13,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from activities.base import now
 from kube import paths
 from kube.api import Json, KubeError
+from kube.cache import NO_NODE
 from kube.cluster import Cluster
 from models import keys
 from models.cluster.node_rollout import NodeRollout
@@ -42,10 +43,10 @@ class NodeRollouts:
     async def run(self) -> None:
         cluster, looked_at = self._cluster, now()
         seen: object = None
-        with cluster.cache.subscribe() as changes:
+        with cluster.cache.subscribe(NO_NODE) as changes:
             while True:
                 items = list(cluster.snapshot.all(NodeRollout).values())
-                # A busy cluster's other changes only move the counts, and can wait.
+                # Changes to nodes and pods only move the counts, and can wait.
                 news = items, cluster.policy, cluster.ledger.cached.upgrades
                 if (
                     may_write(cluster.policy)

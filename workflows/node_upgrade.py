@@ -3,7 +3,7 @@
 from temporalio import workflow
 from temporalio.common import RawValue
 
-from activities.errors import Failed, Faulted, Refused, StepError
+from activities.errors import Abandoned, Failed, Faulted, Refused, StepError
 from activities.rollout.install import InstallActivities
 from activities.rollout.readings import READING_TIME
 from activities.rollout.steps import StepActivities
@@ -11,7 +11,7 @@ from models import keys
 from models.goal import DRAIN, DRIVER, REBOOT, RELEASE, Goal
 from models.history import Outcome
 from models.steps import Change, Inspection, NodeStatus, NodeUpgradeSpec
-from scheduler.rollout.changes import driver_change, undo_refusal, undone, with_reboots
+from scheduler.rollout.changes import driver_change, so_far, undo_refusal, undone, with_reboots
 from workflows.calling import read_input
 from workflows.node import NodeWorkflow
 
@@ -52,6 +52,8 @@ class NodeUpgrade(NodeWorkflow):
             self.conclude(Outcome.UPGRADED, f"{goal.words} is validated")
         except Failed as failure:
             await self.roll_back(goal, failure)
+        except Abandoned as error:
+            raise Abandoned(error.message + (so_far(self.begun) if self.begun[1:] else "")) from None
 
     async def make(self, changes: list[Change], goal: Goal) -> None:
         self.begun = []
@@ -70,12 +72,15 @@ class NodeUpgrade(NodeWorkflow):
             raise Failed(refusal)
         known = self.ticket.steps_before | {DRIVER: self.ticket.previous or ""}
         earlier = Goal.of({name: known[name] for name in Goal(version).versions if known.get(name)})
+        done = so_far(self.begun)
         try:
             await self.make(undone(self.begun), earlier)
         except Faulted:
             raise
         except StepError as second:
-            raise Failed(f"{failure.message}; going back to {earlier} failed too: {second.message}") from None
+            raise Failed(
+                f"{failure.message}{done}; going back to {earlier} failed too: {second.message}"
+            ) from None
         self.conclude(Outcome.ROLLED_BACK, failure.message)
 
     async def change_driver(self, version: str) -> None:

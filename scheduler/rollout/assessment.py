@@ -3,7 +3,6 @@
 from datetime import datetime
 from itertools import chain
 
-from models import keys
 from models.cluster.node import Node
 from models.ledger import Ledger
 from models.policy import Policy
@@ -17,6 +16,7 @@ from scheduler.fleet.gates import rollouts_halted, version_refusal
 from scheduler.fleet.node_state import is_quarantined
 from scheduler.operators.preflight import helm_reminders
 from scheduler.rollout import schedule
+from scheduler.rollout.all_or_none import hold_back, reason_to_give_up
 from scheduler.rollout.canary import canary_stage
 from scheduler.rollout.commands import next_attempt
 from scheduler.rollout.driver_objects import VersionChanges, version_changes
@@ -36,22 +36,10 @@ def assess(
     snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord, now: datetime
 ) -> Rollout:
     rollout = _Assessment(snapshot, policy, ledger, record, now).run()
-    if not record.result and (cause := _drain_failure(snapshot, rollout)):
+    if not record.result and (cause := reason_to_give_up(snapshot, rollout)):
         back = next_attempt(policy, record, now, rolling_back=True).model_copy(update={"given_up": cause})
         return _Assessment(snapshot, policy, ledger, back, now).run()
     return rollout
-
-
-def _drain_failure(snapshot: Snapshot, rollout: Rollout) -> str | None:
-    """Why a drain must return the nodes that it has, because it cannot have them all."""
-    record, nodes = rollout.record, rollout.nodes
-    if record.spec.action != "drain" or record.rolling_back or rollout.phase == "completed":
-        return None
-    hold = keys.drain_hold(record.spec.name)
-    if not (nodes["active"] or any(snapshot.nodes[name].hold == hold for name in nodes["done"])):
-        return None
-    missing = nodes["failed"] or (record.result and (nodes["skipped"] | nodes["blocked"]))
-    return ABORTED if record.aborted else "{} {}".format(*min(missing.items())) if missing else None
 
 
 class _Assessment:
@@ -65,22 +53,17 @@ class _Assessment:
         )
         for name, (kind, reason) in node_progress(snapshot, policy, ledger, record).items():
             nodes["waiting" if kind == "pending" else kind][name] = reason
-        self.drains = record.spec.action == "drain"
+        drains = record.spec.action == "drain"
         # No watcher takes such a node for its fault, so its claim would be withdrawn again and again.
-        for name in (
-            () if self.drains else snapshot.find(_OVERRULED_OR_PARKED, True).keys() & nodes["waiting"]
-        ):
+        for name in () if drains else snapshot.find(_OVERRULED_OR_PARKED, True).keys() & nodes["waiting"]:
             if faults := faults_against_upgrade(snapshot, policy, snapshot.nodes[name], now):
                 del nodes["waiting"][name]
                 nodes["skipped"][name] = f"it has a fault: {faults[0]}"
-        missing = nodes["failed"] | nodes["skipped"] | nodes["blocked"]
-        if self.drains and missing and not record.rolling_back:
-            reason = "the drain takes all or none, and cannot take {}: {}".format(*min(missing.items()))
-            nodes["blocked"] |= dict.fromkeys(nodes["waiting"], reason)
-            nodes["waiting"] = {}
+        self.draining = drains and not record.rolling_back
+        self.held_back = hold_back(snapshot, ledger, nodes) if self.draining else {}
         since = {name: claim.since for name, claim in ledger.claims.items() if name in nodes["active"]}
         since |= {name: stall.since for name, stall in ledger.stalls.items()}
-        self.rollout = Rollout(self.record, nodes, since=since, unfit=dict(nodes["blocked"]))
+        self.rollout = Rollout(self.record, nodes, since=since, unfit={**nodes["blocked"], **self.held_back})
         self.versions = (
             VersionChanges(record.targets)
             if record.result
@@ -106,7 +89,7 @@ class _Assessment:
             self._hold(record.result.phase, record.result.reason)
         elif record.aborted:
             self._abort()
-        elif (not (left or unread or early) and self.versions.reached) or self._drain_has_failed():
+        elif (not (left or unread or early) and self.versions.reached) or (self.draining and nodes["failed"]):
             self._conclude()
         elif reason := record.paused or rollouts_halted(self.policy, self.ledger):
             self._hold("paused", reason)
@@ -119,6 +102,9 @@ class _Assessment:
             self._ask_for_approval(strangers)
         elif early:
             self._await_start(early)
+        elif self.held_back and nodes["waiting"]:
+            record.needs_room, record.stalled_since = sorted({*nodes["waiting"], *nodes["skipped"]}), None
+            self._await(min(self.held_back.values()))
         elif self.versions.awaited:
             self._await(self.versions.awaited)
         elif self.versions.changes and not nodes["waiting"] and (nodes["done"] or record.rolling_back):
@@ -130,9 +116,6 @@ class _Assessment:
         self._close_ahead()
         self._decline_kept_nodes()
         return self.rollout
-
-    def _drain_has_failed(self) -> bool:
-        return self.drains and not self.record.rolling_back and bool(self.nodes["failed"])
 
     def _ask_for_approval(self, strangers: list[str]) -> None:
         record = self.record
@@ -147,7 +130,7 @@ class _Assessment:
         nodes, start = self.nodes, self.record.spec.start_at
         choice = choose(self.snapshot, self.policy, self.ledger, self.record, nodes["waiting"], self.now)
         nodes["waiting"], nodes["blocked"] = dict(choice.waiting), nodes["blocked"] | dict(choice.blocked)
-        empty_by = f", to be empty by {stamp(start)}" if self.drains and start else ""
+        empty_by = f", to be empty by {stamp(start)}" if self.draining and start else ""
         self._hold("scheduled", f"it starts at {stamp(opens)}{empty_by}")
         self.rollout.wake_at, self.record.stalled_since = opens, None
 
@@ -238,11 +221,10 @@ class _Assessment:
         nodes["blocked"].update(choice.blocked)
         if nodes["active"] or nodes["waiting"]:
             self.record.stalled_since = None
-        if self.drains and not (self.record.rolling_back or choice.start or choice.wake_at):
+        if self.draining and choice.waiting and not choice.wake_at:
             budget = Budget(self.snapshot, self.policy, self.ledger, self.record.spec)
-            self.record.needs_room = (
-                sorted(choice.waiting) if budget.refusal(choice.waiting, "upgrade") else None
-            )
+            if budget.refusal(choice.waiting, "upgrade"):
+                self.record.needs_room = sorted(choice.waiting)
         if nodes["active"] or choice.start:
             return
         if reason := self._quarantines_fill_budget():

@@ -64,9 +64,14 @@ def with_reboots(changes: Sequence[Change]) -> list[tuple[Change, bool]]:
     return planned
 
 
+def so_far(begun: Sequence[Change]) -> str:
+    """For the end of a quarantine's reason. A driver alone is named by the reason itself."""
+    return f"; it has been given {', '.join(map(str, begun))}" if any(c.name != DRIVER for c in begun) else ""
+
+
 def undo_refusal(begun: Sequence[Change], failure: str) -> str | None:
     """If the node cannot be put back as it was, the whole reason for its quarantine."""
-    done = f"; it has been given {', '.join(map(str, begun))}" if any(c.name != DRIVER for c in begun) else ""
+    done = so_far(begun)
     for change in begun:
         if change.before and is_version(change.name, change.before, change.version):
             return failure + done

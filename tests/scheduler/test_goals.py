@@ -15,7 +15,7 @@ from scheduler.rollout.admission import start_refusal
 from scheduler.rollout.assessment import assess
 from scheduler.rollout.changes import undo_refusal, undone, with_reboots
 from tests.builders import NOW, node, parse, pod, snapshot_of
-from tests.scheduler.claim_scenes import HOUR, NEW, ledger_of, upgrade
+from tests.scheduler.claim_scenes import HOUR, NEW, claim, ledger_of, upgrade
 from tests.scheduler.scenes import nodes, policy, spec
 
 DRAIN, REBOOT = ({"action": action, "version": None} for action in ("drain", "reboot"))
@@ -165,3 +165,13 @@ def test_only_two_rollouts_of_the_same_thing_are_rivals(running, asked, refused)
 def test_a_deadline_that_has_passed_is_refused():
     late = spec(deadline=NOW - HOUR)
     assert "has passed" in start_refusal(snapshot_of(*nodes("a")), policy(), ledger_of(), late, NOW)
+
+
+def test_a_drain_that_waits_for_a_node_in_work_keeps_others_off_the_rest():
+    snapshot, rules = snapshot_of(*nodes("abc")), policy()
+    drain, other = upgrade("rack", spec=DRAIN | {"nodes": ["a", "b"]}), upgrade()
+    ledger = ledger_of(drain, other, claims={"a": claim()})
+    waiting = assess(snapshot, rules, ledger, drain, NOW)
+    assert not waiting.start and "cannot take a: in use by upgrade/q1/a" in waiting.nodes["waiting"]["b"]
+    assert assess(snapshot, rules, ledger, other, NOW).starting == {"b", "c"}
+    assert assess(snapshot, rules, ledger.with_upgrade(waiting.record), other, NOW).starting == {"c"}
