@@ -8,7 +8,7 @@ data:
     end
     local waits = {paused = true, scheduled = true, ["awaiting-approval"] = true}
     local meanings = {
-      Complete = "Healthy",
+      Ready = "Healthy",
       Stalled = "Degraded",
       Reconciling = waits[obj.status.phase] and "Suspended" or "Progressing",
     }

@@ -46,9 +46,10 @@ class Goal(str):
         """As in "to kernel 6.8.0-60, driver 580.65.06", or "to reboot"."""
         return ", ".join(f"{name} {version}" for name, version in self.versions.items()) or str(self)
 
-    def heading(self, *, back: bool = False) -> str:
-        """What follows a rollout's name in a title."""
-        return f"{'back from' if back else 'to'} {self.words}"
+    def heading(self, name: str, *, back: bool = False) -> str:
+        if self.versions:
+            return f"upgrade {name}, {'back from' if back else 'to'} {self.words}"
+        return f"{'the release of ' if back and self == DRAIN else ''}{self} {name}"
 
 
 REBOOT, DRAIN = Goal("reboot"), Goal("drain")

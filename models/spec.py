@@ -171,7 +171,9 @@ class SpecOrManifest(UpgradeSpec):
     def _unwrapped(cls, data: object) -> object:
         match data:
             case {"kind": "NodeRollout", "metadata": {"name": name}, "spec": dict(spec)}:
-                fields: dict[str, object] = {key: value for key, value in spec.items() if key != "paused"}
+                fields: dict[str, object] = {
+                    key: value for key, value in spec.items() if key not in ("paused", "strict")
+                }
             case _:
                 return data
         if fields.get("canary", True) is None:

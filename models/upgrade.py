@@ -25,7 +25,6 @@ Phase = Literal[
     "released",
 ]
 FINAL_PHASES = ("completed", "incomplete", "aborted", "rolled-back", "released")
-GOOD_ENDS = ("completed", "rolled-back", "released")
 
 
 class NodeNote(Record):
@@ -124,6 +123,8 @@ class UpgradeRecord(Record):
     """The nodes of a drain that is due and does not fit the budget yet. Other rollouts leave room."""
     given_up: str | None = None
     """Why a drain returns its nodes without having held them all."""
+    holds_nodes: bool | None = None
+    """Whether it is a drain that has ended with nodes that are still to be released."""
     irreversible: list[str] | None = None
     """The steps that a rollback leaves as they are."""
     source: Source | None = None
@@ -151,12 +152,3 @@ class UpgradeRecord(Record):
         if isinstance(spec.deadline, timedelta):
             return max(self.started_at, spec.start_at or self.started_at) + spec.deadline
         return spec.start_at if spec.action == "drain" and spec.start_at else spec.deadline
-
-    @property
-    def holds_nodes(self) -> bool:
-        """Whether it is a drain that has ended with nodes that are still to be released."""
-        if not (self.result and self.spec.action == "drain"):
-            return False
-        counts = self.result.counts
-        done = counts.get("done", 0)
-        return sum(counts.values()) > done if self.rolling_back else done + counts.get("active", 0) > 0

@@ -32,6 +32,10 @@ def node_rollout_definition() -> str:
         "type": "boolean",
         "description": "Start no more nodes while this is set.",
     }
+    spec["properties"]["strict"] = {
+        "type": "boolean",
+        "description": "It is not Complete if it skipped a node.",
+    }
     # Flux takes an object without a status for healthy.
     status["default"] = {"observedGeneration": -1}
     version = {

@@ -112,7 +112,7 @@ class NodeRollouts:
 
     async def _has_let_go(self, item: NodeRollout) -> bool:
         record = record_of(await self._cluster.ledger.fetch(), item)
-        step = deletion_step(record)
+        step = deletion_step(self._cluster.snapshot, record)
         if record and step == "release":
             await self._open(record.spec, signal="release")
         if step != "go" or (record is None and await self._is_starting(item)):

@@ -3,7 +3,7 @@
 from temporalio import workflow
 from temporalio.common import RawValue
 
-from activities.errors import Abandoned, Failed, Faulted, Refused, StepError
+from activities.errors import Abandoned, Failed, Faulted, Refused, StepError, Withdrawn
 from activities.rollout.install import InstallActivities
 from activities.rollout.readings import READING_TIME
 from activities.rollout.steps import StepActivities
@@ -19,6 +19,7 @@ from workflows.node import NodeWorkflow
 @workflow.defn
 class NodeUpgrade(NodeWorkflow):
     begun: list[Change]
+    given: list[Change]
 
     @workflow.run
     async def run(self, request: RawValue) -> NodeStatus:
@@ -52,35 +53,34 @@ class NodeUpgrade(NodeWorkflow):
             self.conclude(Outcome.UPGRADED, f"{goal.words} is validated")
         except Failed as failure:
             await self.roll_back(goal, failure)
-        except Abandoned as error:
-            raise Abandoned(error.message + (so_far(self.begun) if self.begun[1:] else "")) from None
+        except (Abandoned, Withdrawn) as error:
+            raise type(error)(error.message + so_far(self.given)) from None
 
     async def make(self, changes: list[Change], goal: Goal) -> None:
-        self.begun = []
+        self.begun, self.given = [], []
         for place, (change, reboot) in enumerate(with_reboots(changes)):
             self.begun.append(change)
             if change.name == DRIVER:
                 await self.install_driver(change.version)
             else:
                 await self.apply_step(changes[place:])
+            self.given.append(change)
             if reboot:
                 await self.sync_and_reboot()
         await self.validate_versions(goal)
 
     async def roll_back(self, version: str, failure: Failed) -> None:
-        if refusal := undo_refusal(self.begun, failure.message):
-            raise Failed(refusal)
+        cause = failure.message + so_far(self.given)
+        if (refusal := undo_refusal(self.begun)) is not None:
+            raise Failed(cause + refusal)
         known = self.ticket.steps_before | {DRIVER: self.ticket.previous or ""}
         earlier = Goal.of({name: known[name] for name in Goal(version).versions if known.get(name)})
-        done = so_far(self.begun)
         try:
             await self.make(undone(self.begun), earlier)
         except Faulted:
             raise
         except StepError as second:
-            raise Failed(
-                f"{failure.message}{done}; going back to {earlier} failed too: {second.message}"
-            ) from None
+            raise Failed(f"{cause}; going back to {earlier} failed too: {second.message}") from None
         self.conclude(Outcome.ROLLED_BACK, failure.message)
 
     async def change_driver(self, version: str) -> None:

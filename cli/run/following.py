@@ -10,8 +10,9 @@ from cli.run.command import Failure
 from cli.views.text import note
 from cli.views.upgrade import UpgradeView, progress_display
 from kube.cluster import Cluster
-from models.upgrade import GOOD_ENDS, UpgradeRecord, UpgradeStatus
+from models.upgrade import UpgradeRecord, UpgradeStatus
 from scheduler.common.text import counted
+from scheduler.rollout.all_or_none import result_now
 from scheduler.rollout.assessment import assess
 
 _FRAME_SECONDS = 0.25
@@ -44,7 +45,7 @@ def view_of(cluster: Cluster, record: UpgradeRecord) -> UpgradeView:
     now = datetime.now(UTC)
     rollout = assess(cluster.snapshot, cluster.policy, cluster.ledger.cached, record, now)
     return UpgradeView(
-        record.result or rollout.status(),
+        result_now(cluster.snapshot, cluster.policy, cluster.ledger.cached, record) or rollout.status(),
         rollout,
         cluster.snapshot,
         cluster.policy,
@@ -53,8 +54,9 @@ def view_of(cluster: Cluster, record: UpgradeRecord) -> UpgradeView:
     )
 
 
-def exit_unless_well(ending: UpgradeStatus, strict: bool) -> None:
-    if ending.phase not in GOOD_ENDS:
+def exit_unless_well(ending: UpgradeStatus, strict: bool, *, releasing: bool = False) -> None:
+    """Whoever waits for a drain must not take its release for success."""
+    if ending.phase not in ("completed", "rolled-back", "released" if releasing else None):
         raise Failure(f"upgrade {ending.name} is {ending.phase}: {ending.reason}")
     if strict and ending.skipped:
         example = f"{ending.skipped[0].node}: {ending.skipped[0].reason}"

@@ -26,6 +26,12 @@ async def maintain(name: str, action: str, reason: str, wait: bool) -> None:
         node = gpu_node(cluster.snapshot, cluster.policy, name)
         if action in ("drain", "reboot") and (closed := window_refusal(cluster.policy, datetime.now(UTC))):
             note(f"warning: {closed[0]}; a person's `node {action}` goes ahead all the same")
+        if action == "release" and (
+            drain := next(
+                (name for name in cluster.ledger.cached.upgrades if node.hold == keys.drain_hold(name)), None
+            )
+        ):
+            note(f"warning: drain {drain} holds {node.name}, and someone may be at work on its machines")
         async with open_temporal(cluster) as temporal:
             client = Client(temporal)
             if action == "release":

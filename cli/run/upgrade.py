@@ -58,7 +58,7 @@ async def launch(cluster: Cluster, spec: UpgradeSpec, *, wait: bool, quiet: bool
         client = Client(temporal)
         try:
             await client.start_upgrade(spec)
-            started = f"Started upgrade {spec.name}, to {spec.goal.words}."
+            started = f"Started {spec.goal.heading(spec.name)}."
             if earlier and earlier.result and spec.action == "upgrade":
                 started += f" It goes on from its last run, which ended {earlier.result.phase}."
         except AlreadyRunning:
@@ -131,7 +131,7 @@ async def give_command(
         if wait:
             ending = await attach(cluster, name, Format.TEXT, until_idle=order == "pause")
             if order not in ("pause", "abort"):
-                exit_unless_well(ending, strict)
+                exit_unless_well(ending, strict, releasing=order in REOPENING)
 
 
 def _check_approval(cluster: Cluster, name: str, plan: str | None) -> None:

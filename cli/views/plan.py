@@ -68,8 +68,8 @@ def plan_page(plan: Plan) -> Page:
 
 
 def _title(plan: Plan) -> str:
-    what = f"the rest of upgrade {plan.name}" if plan.phase else f"upgrade {plan.name}"
-    return f"Plan for {what}, {Goal(plan.version).heading(back=plan.rolling_back)}"
+    heading = Goal(plan.version).heading(plan.name, back=plan.rolling_back)
+    return f"Plan for {'the rest of ' if plan.phase else ''}{heading}"
 
 
 def _outside_waves(plan: Plan) -> dict[Look, list[NodeNote]]:
@@ -98,7 +98,7 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
         spread = [f"{count} at {version}" for version, count in versions.items()]
         facts.append((name.capitalize(), "now " + ", ".join(spread[:5] + ["..."] * (len(spread) > 5))))
     if plan.id:
-        facts.append(("Approval", f"once started, gpurefit rollout approve {plan.name} --plan {plan.id}"))
+        facts.append(("Approval", f"gpurefit rollout approve {plan.name} --plan {plan.id}"))
     if plan.start_at and plan.version != DRAIN:
         facts.append(("Starts", f"{clock(plan.start_at)} UTC"))
     facts += [("Back end", _describe(each)) for each in plan.backends if each.name != "host"]

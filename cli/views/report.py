@@ -72,7 +72,8 @@ def report_page(report: Report) -> Page:
 
 
 def _title(report: Report) -> str:
-    return f"Upgrade {report.name}, {Goal(report.version).heading(back=report.rolling_back)}: {report.phase}"
+    heading = Goal(report.version).heading(report.name, back=report.rolling_back)
+    return f"{heading[0].upper()}{heading[1:]}: {report.phase}"
 
 
 def _facts(report: Report) -> list[tuple[str, str]]:

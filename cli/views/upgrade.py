@@ -65,10 +65,13 @@ class UpgradeView:
     def headline(self) -> str:
         status = self.status
         reason = f": {status.reason}" if status.reason else ""
-        direction, goal = "back from" if self.rollout.record.rolling_back else "to", Goal(status.version)
-        return (
-            f"Upgrade {status.name} {direction} {goal.words if goal.steps else goal}, {status.phase}{reason}"
-        )
+        back, goal = self.rollout.record.rolling_back, Goal(status.version)
+        if not goal.versions:
+            return (
+                f"{goal.capitalize()} {status.name}{' (going back)' if back else ''}, {status.phase}{reason}"
+            )
+        direction, versions = "back from" if back else "to", goal.words if goal.steps else goal
+        return f"Upgrade {status.name} {direction} {versions}, {status.phase}{reason}"
 
     def progress(self) -> str:
         counts = self.status.counts

@@ -53,7 +53,8 @@ def decide_release(
         shown = "; ".join([*causes[-1:], f"held: {hold}"])
     elif quarantine:
         if outcome == Outcome.SKIPPED and node.state == State.INSTALLING:
-            pending = f"{request.ticket.claim.goal.words} may load at its next boot"
+            goal = request.ticket.claim.goal
+            pending = f"{'that' if goal.steps else goal.words} may load at its next boot"
             reason += f"; {pending}, so use `upgrade retry` or `rollback` rather than `node release`"
         outcome = Outcome.QUARANTINED
         reason = f"pod {lingering} would not stop" if lingering else reason or "rebooted after its validation"

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import ValidationError
 
+from models import keys
 from models.cluster.node_rollout import NodeRollout, NodeRolloutStatus, RolloutCondition
 from models.ledger import Ledger
 from models.policy import Policy
@@ -13,10 +14,9 @@ from models.values import plain_line
 from scheduler.claims.membership import Selection
 from scheduler.common.text import digest
 from scheduler.rollout.admission import edit_refusal, other_goal
+from scheduler.rollout.all_or_none import result_now
 from scheduler.rollout.assessment import assess
 from scheduler.rollout.node_rollouts import has_started, record_of, spec_of
-
-_WELL = ("completed", "released")
 
 
 def shown_status(item: NodeRollout) -> NodeRolloutStatus:
@@ -33,9 +33,15 @@ def status_of(
     shown, record, spec = shown_status(item), record_of(ledger, item), spec_of(item)
     problem = spec if isinstance(spec, str) else None
     if record:
-        status = _of_record(
-            record, record.result or assess(snapshot, policy, ledger, record, now).brief_status()
-        )
+        progress = result_now(snapshot, policy, ledger, record)
+        status = _of_record(record, progress or assess(snapshot, policy, ledger, record, now).brief_status())
+        counts = status.counts or {}
+        if (
+            status.phase == "completed"
+            and counts["skipped"]
+            and (item.spec.get("strict") or not counts["done"])
+        ):
+            status.phase = "incomplete"
         if isinstance(spec, UpgradeSpec) and (not record.result or other_goal(record.spec, spec)):
             problem = edit_refusal(record, spec)
     elif has_started(item):
@@ -56,7 +62,11 @@ def status_of(
 
 
 def _of_record(record: UpgradeRecord, progress: UpgradeStatus) -> NodeRolloutStatus:
-    troubles = [f"{each.node}: {each.reason}" for each in progress.failed + progress.blocked][:3]
+    notes = progress.failed + progress.blocked + (progress.skipped if progress.finished else [])
+    first_with = {each.reason: each.node for each in reversed(notes) if each.reason not in progress.reason}
+    troubles = [f"{node}: {reason}" for reason, node in reversed(first_with.items())][:3]
+    if record.asking:
+        troubles.insert(0, f"or annotate it {keys.APPROVE}={record.asking}")
     return NodeRolloutStatus(
         phase=progress.phase,
         message=plain_line("; ".join(filter(None, [progress.reason, *troubles])))[:1000] or None,
@@ -88,13 +98,14 @@ def _conditions(
     needs_a_person: bool,
     now: datetime,
 ) -> list[RolloutCondition]:
-    complete = status.phase in _WELL and not problem
-    stalled = bool(problem) or needs_a_person or (status.phase in FINAL_PHASES and not complete)
+    # For a drain, `Complete` says that the nodes are empty, which they no longer are after its release.
+    ready = status.phase in ("completed", "released") and not problem
+    stalled = bool(problem) or needs_a_person or (status.phase in FINAL_PHASES and not ready)
     reason = "Refused" if problem else (status.phase or "").title().replace("-", "")
     states = {
-        "Complete": complete,
-        "Ready": complete,
-        "Reconciling": not (complete or stalled),
+        "Complete": ready and status.phase == "completed",
+        "Ready": ready,
+        "Reconciling": not (ready or stalled),
         "Stalled": stalled,
     }
     since = {(str(each.type), str(each.status)): each.last_transition_time for each in shown.conditions}

@@ -33,7 +33,7 @@ from scheduler.rollout.estimate import estimate
 from scheduler.rollout.forecast import PlannedWave
 from scheduler.rollout.queue import CandidateQueue
 from scheduler.rollout.retention import size_refusal
-from scheduler.rollout.schedule import plan_id, unapproved
+from scheduler.rollout.schedule import closes_at, plan_id, unapproved
 from scheduler.rollout.state import KINDS, Rollout
 
 _MOST_WARNINGS_OF_A_KIND = 20
@@ -84,7 +84,7 @@ def plan_upgrade(
         warnings.append(f"it would finish at {stamp(finish)}, after its deadline of {stamp(record.deadline)}")
     ahead = [] if record.rolling_back else [known[name] for name in sorted(pending)]
     warnings += _few(list(downgrades(snapshot, policy, spec, ahead)))
-    warnings += _notes_on_the_goal(policy, rollout)
+    warnings += _notes_on_the_goal(policy, rollout, now)
     warnings += topology_problems(snapshot, policy, nodes)
     warnings += _few(inventory_problems(snapshot, policy, {node.name for node in nodes}))
     warnings += _few(_delays(queue))
@@ -134,10 +134,12 @@ def _refusals_to_start(
     return [refusal for refusal in refusals if refusal]
 
 
-def _notes_on_the_goal(policy: Policy, rollout: Rollout) -> Iterator[str]:
+def _notes_on_the_goal(policy: Policy, rollout: Rollout, now: datetime) -> Iterator[str]:
     spec = rollout.record.spec
     if fixed := irreversible_steps(policy, spec):
         yield f"{some(fixed)} cannot be undone: a node that fails after that is quarantined"
+    if closes := closes_at(policy, rollout.record, now):
+        yield f"from {stamp(max(closes, now))} its nodes take no new work, by upgrade.closeAhead"
     if spec.only_if and rollout.unread:
         yield "only the hosts know which need a reboot, so this counts all; the rollout asks them first"
 

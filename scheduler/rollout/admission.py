@@ -16,6 +16,7 @@ from scheduler.common.text import some, stamp
 from scheduler.fleet.gates import is_urgent, may_write, version_refusal
 from scheduler.fleet.gpus import fleet
 from scheduler.operators.preflight import driver_objects, goal_objections
+from scheduler.rollout.all_or_none import held_by
 from scheduler.rollout.commands import goes_back, irreversible_steps
 from scheduler.rollout.precedence import contend, is_later
 from scheduler.rollout.progress import changeable, superseded
@@ -205,7 +206,7 @@ def _rival_among(
         ):
             continue
         theirs = members(snapshot, policy, ledger, other).keys()
-        shared: Set[str] = nodes & theirs
+        shared: Set[str] = nodes & (held_by(snapshot, other) if other.result else theirs)
         if not shared and spec.version and other.spec.version:
             their_objects = driver_objects(snapshot, policy, theirs, other.spec.version).keys()
             shared = their_objects & driver_objects(snapshot, policy, nodes, spec.version).keys()

@@ -48,4 +48,6 @@ def terminated(
         return ledger
     result = assess(snapshot, policy, ledger, current, now).brief_status()
     result.phase, result.reason, result.finished_at = "aborted", "its workflow was terminated", now
-    return ledger.with_upgrade(current.model_copy(update={"result": result}))
+    # A drain's nodes in progress go on, and end up held.
+    holds = current.spec.action == "drain" or None
+    return ledger.with_upgrade(current.model_copy(update={"result": result, "holds_nodes": holds}))

@@ -12,11 +12,12 @@ from models.values import share_of
 from scheduler.claims.budget import Budget
 from scheduler.claims.holding import faults_against_upgrade
 from scheduler.common.text import counted, some, stamp
-from scheduler.fleet.gates import rollouts_halted, version_refusal
+from scheduler.fleet.gates import is_urgent, rollouts_halted, version_refusal
 from scheduler.fleet.node_state import is_quarantined
+from scheduler.fleet.windows import window_refusal
 from scheduler.operators.preflight import helm_reminders
 from scheduler.rollout import schedule
-from scheduler.rollout.all_or_none import hold_back, reason_to_give_up
+from scheduler.rollout.all_or_none import held_by, hold_back, reason_to_give_up
 from scheduler.rollout.canary import canary_stage
 from scheduler.rollout.commands import next_attempt
 from scheduler.rollout.driver_objects import VersionChanges, version_changes
@@ -98,7 +99,9 @@ class _Assessment:
         elif unread:
             self.rollout.unread = unread
             self._await(f"asking {counted(len(unread), 'node')} for the present state")
-        elif strangers := schedule.unapproved(self.policy, record, nodes["waiting"]):
+        elif strangers := schedule.unapproved(
+            self.policy, record, nodes["waiting"] if record.approved else left
+        ):
             self._ask_for_approval(strangers)
         elif early:
             self._await_start(early)
@@ -131,11 +134,14 @@ class _Assessment:
         choice = choose(self.snapshot, self.policy, self.ledger, self.record, nodes["waiting"], self.now)
         nodes["waiting"], nodes["blocked"] = dict(choice.waiting), nodes["blocked"] | dict(choice.blocked)
         empty_by = f", to be empty by {stamp(start)}" if self.draining and start else ""
-        self._hold("scheduled", f"it starts at {stamp(opens)}{empty_by}")
+        closed = not is_urgent(self.policy, self.record.spec) and window_refusal(self.policy, opens)
+        self._hold(
+            "scheduled", f"it starts at {stamp(opens)}{empty_by}" + (f", but {closed[0]}" if closed else "")
+        )
         self.rollout.wake_at, self.record.stalled_since = opens, None
 
     def _close_ahead(self) -> None:
-        rollout, closes = self.rollout, schedule.closes_at(self.policy, self.record)
+        rollout, closes = self.rollout, schedule.closes_at(self.policy, self.record, self.now)
         if closes is None or rollout.phase not in ("scheduled", "running"):
             return
         if self.now < closes:
@@ -143,6 +149,8 @@ class _Assessment:
         else:
             waiting = self.nodes["waiting"].keys() - rollout.starting
             rollout.no_schedule = schedule.closable(self.snapshot, self.policy, waiting)
+            if rollout.no_schedule and rollout.reason:
+                rollout.reason += "; its nodes take no new work"
 
     def _decline_kept_nodes(self) -> None:
         rollout, snapshot = self.rollout, self.snapshot
@@ -282,7 +290,11 @@ class _Assessment:
 
     def _finish(self, phase: Phase, reason: str) -> None:
         reminders = helm_reminders(self.snapshot, self.policy, self.record.targets)
+        if self.record.given_up:
+            self.nodes["skipped"] |= dict.fromkeys(self.nodes["done"], "the drain gave up")
+            self.nodes["done"] = {}
         self._hold(phase, "; ".join(filter(None, [reason, *reminders])))
+        self.record.holds_nodes = bool(held_by(self.snapshot, self.record)) or None
         self.record.result = self.rollout.brief_status()
         self.record.result.finished_at = self.now
         self.record.failures, self.record.adopted = [], []

@@ -64,21 +64,20 @@ def with_reboots(changes: Sequence[Change]) -> list[tuple[Change, bool]]:
     return planned
 
 
-def so_far(begun: Sequence[Change]) -> str:
+def so_far(given: Sequence[Change]) -> str:
     """For the end of a quarantine's reason. A driver alone is named by the reason itself."""
-    return f"; it has been given {', '.join(map(str, begun))}" if any(c.name != DRIVER for c in begun) else ""
+    return f"; it has been given {', '.join(map(str, given))}" if any(c.name != DRIVER for c in given) else ""
 
 
-def undo_refusal(begun: Sequence[Change], failure: str) -> str | None:
-    """If the node cannot be put back as it was, the whole reason for its quarantine."""
-    done = so_far(begun)
+def undo_refusal(begun: Sequence[Change]) -> str | None:
+    """If the node cannot be put back as it was, what its reason is to add, which may be nothing."""
     for change in begun:
         if change.before and is_version(change.name, change.before, change.version):
-            return failure + done
+            return ""
         if not change.undoable:
-            return failure + (done and f"{done}, and {change.name} is not undone")
+            return "" if len(begun) == 1 and change.name == DRIVER else f"; {change.name} is not undone"
         if change.before is None:
-            return f"{failure}{done}; it was not rolled back, as its earlier {change.name} is not known"
+            return f"; it was not rolled back, as its earlier {change.name} is not known"
     return None
 
 

@@ -12,6 +12,7 @@ from models.snapshot import Snapshot
 from models.spec import EDITABLE, SpecOrManifest
 from models.upgrade import Source, UpgradeRecord, UpgradeSpec
 from scheduler.rollout.admission import edit_refusal, other_goal
+from scheduler.rollout.all_or_none import held_by
 from scheduler.rollout.commands import obeyed
 
 PAUSED = "paused by its NodeRollout"
@@ -72,8 +73,8 @@ def followed(snapshot: Snapshot, policy: Policy, ledger: Ledger, item: NodeRollo
     return ledger.with_upgrade(record)
 
 
-def deletion_step(record: UpgradeRecord | None) -> Literal["wait", "release", "go"]:
-    """For an object that is being deleted. A node that fails its release stays held."""
-    if record and not record.result:
-        return "wait"
-    return "release" if record and record.holds_nodes and not record.rolling_back else "go"
+def deletion_step(snapshot: Snapshot, record: UpgradeRecord | None) -> Literal["wait", "release", "go"]:
+    """For an object that is being deleted. It stays while a node that has failed its release is held."""
+    if record is None or (record.result and not held_by(snapshot, record)):
+        return "go"
+    return "release" if record.result and not record.rolling_back else "wait"

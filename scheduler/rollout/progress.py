@@ -18,6 +18,7 @@ from scheduler.drain.victims import work_on
 from scheduler.fleet.gates import OUT_OF_SCOPE, in_scope
 from scheduler.fleet.node_state import automation_refusal, awaits_repair, is_kept, is_parked, is_quarantined
 from scheduler.fleet.other_controllers import other_actor
+from scheduler.fleet.quarantine import ticket_of
 from scheduler.fleet.versions import has_reached, is_older, is_version, reboot_not_needed, version_of
 from scheduler.operators import backend_of
 from scheduler.rollout.changes import unfit_for
@@ -139,7 +140,12 @@ def _progress(
         return NodeProgress("blocked", unfit)
     if busy := _out_of_reach(policy, node, course, owner):
         return NodeProgress("skipped", busy)
-    ours = course.repeated and any(entry.upgrade == upgrade.name for entry in node.history)
+    # A node with a ticket is in the vendor's hands.
+    ours = (
+        course.repeated
+        and not ticket_of(node)
+        and any(entry.upgrade == upgrade.name for entry in node.history)
+    )
     reason = automation_refusal(node, take_quarantined=ours)
     return NodeProgress("skipped", reason) if reason else NodeProgress("pending")
 

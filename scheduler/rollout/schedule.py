@@ -8,8 +8,9 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from scheduler.common.text import digest
-from scheduler.fleet.gates import in_scope
+from scheduler.fleet.gates import in_scope, is_urgent
 from scheduler.fleet.versions import to_read
+from scheduler.fleet.windows import next_start
 from scheduler.operators import backend_of
 from scheduler.placement.candidates import candidate_of
 
@@ -29,10 +30,14 @@ def opens_at(
     return start - 2 * policy.upgrade.node_duration - notice
 
 
-def closes_at(policy: Policy, record: UpgradeRecord) -> datetime | None:
-    """From when a drain's nodes take no new work."""
+def closes_at(policy: Policy, record: UpgradeRecord, now: datetime) -> datetime | None:
+    """From when a drain's nodes take no new work. A freeze that delays the drain delays this too."""
     start = record.spec.start_at if record.spec.action == "drain" and not record.rolling_back else None
-    return start - policy.upgrade.close_ahead if start and policy.upgrade.steer else None
+    if not (start and policy.upgrade.steer):
+        return None
+    duration, begins = policy.upgrade.node_duration, max(start - 2 * policy.upgrade.node_duration, now)
+    allowed = begins if is_urgent(policy, record.spec) else next_start(policy, begins, duration)
+    return max(start, allowed) - policy.upgrade.close_ahead if allowed else None
 
 
 def closable(snapshot: Snapshot, policy: Policy, nodes: Iterable[str]) -> frozenset[str]:

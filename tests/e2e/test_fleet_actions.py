@@ -74,7 +74,7 @@ def test_a_drain_that_fails_on_one_node_gives_all_back_and_can_be_retried(lab, s
     lab.set_policy(budget={"maxUnavailable": 2}, drain={"timeout": "4s"})
     lab.deployment("slow", node=N0, annotations={names.WILL_NOT_STOP: "true"})
     assert f"gave its nodes back, because of {N0}" in sre.roll_out("--wait", exits=1, **PAIR).stderr
-    assert (sre.cordoned(), "held" in lab.states(N1)) == ([], True)
+    assert (sre.cordoned(), "held" in lab.states(N1), sre.status()["counts"]["done"]) == ([], True, 0)
     lab.kubectl("-n", lab.namespace, "annotate", "pods", "--all", f"{names.WILL_NOT_STOP}-")
     sre("rollout", "retry", "--wait")
     assert sre.cordoned() == [N0, N1]
@@ -150,3 +150,15 @@ def test_strict_fails_for_a_skipped_node_and_a_reboot_by_hand_warns_of_a_freeze(
     assert "warning: a freeze lasts until" in sre("node", "reboot", N1).stderr
     waiting = lab.wait_for(lambda: sre.json("status")["requests"], "the request to show")
     assert "held, quarantined or down" in waiting[f"maintenance/{N1}"]["cause"]
+
+
+def test_a_drain_says_that_its_nodes_are_empty_only_while_they_are(lab, sre):
+    lab.set_policy(budget={"maxUnavailable": 3})
+    sre.roll_out("--wait", **PAIR)
+    assert "drain q1 holds" in sre("node", "release", N0, "--wait").stderr
+    assert f"no longer holds {N0}" in sre("rollout", "status", "--watch", exits=1).stderr
+    sre.roll_out(name="q2", action="drain", nodes=[N0, N2], startAt=after(3600))
+    sre("rollout", "release", "q2", "--wait")
+    assert "released" in sre("rollout", "status", "q2", "--watch", exits=1).stderr
+    sre("rollout", "retry", "q1", "--wait")
+    assert sre.cordoned() == [N0, N1]

@@ -128,3 +128,26 @@ def test_the_example_lets_a_group_drain_and_nothing_else(lab):
         assert "created" in apply(lab, "q1", True, *who, action="drain").stdout
     finally:
         lab.kubectl("delete", "-f", example)
+
+
+def test_a_skipped_node_is_named_and_keeps_a_strict_one_from_being_complete(lab, sre):
+    lab.set_policy(upgrade={"waitForSkipped": "0s"}, budget={"maxUnavailable": 2})
+    sre("node", "hold", N1, "--wait")
+    apply(lab, version=NEW)
+    assert f"{N1}: held" in message(wait(lab, "condition=Complete"))
+    apply(lab, version=NEW, strict=True)
+    assert wait(lab, "condition=Stalled")["phase"] == "incomplete"
+
+
+def test_a_deleted_drain_stays_until_its_last_node_is_back(lab, sre):
+    lab.set_policy(validation={"timeout": "3s"})
+    apply(lab, action="drain", nodes=[N0])
+    wait(lab, "condition=Complete")
+    lab.inject(N0, "power-off", persistent=True)
+    lab.kubectl("delete", "noderollout/q1", "--wait=false")
+    lab.wait_for(
+        lambda: f"still held: {N0}" in str(lab.api.get(f"{names.ROLLOUTS}/q1")["status"]),
+        "the release to fail",
+    )
+    lab.kubectl("uncordon", N0)
+    lab.wait_for(lambda: not lab.api.items(names.ROLLOUTS), "the object to go")

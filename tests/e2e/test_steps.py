@@ -67,7 +67,9 @@ def test_a_step_that_cannot_be_undone_quarantines_with_what_was_done_and_retry_m
     lab.inject(N0, "wrong-version")
     sre.roll_out("--wait", exits=1, **spec)
     assert sre.state(N0) == "quarantined"
-    assert f"given kernel 6.8.0-60, firmware 96.00.bc, driver {NEW}, and firmware" in sre.note(N0, "reason")
+    assert f"given kernel 6.8.0-60, firmware 96.00.bc, driver {NEW}; firmware is not" in sre.note(
+        N0, "reason"
+    )
 
     sre("rollout", "retry", "--wait")
     assert (sre.drivers(), sre.cordoned()) == ([NEW], [])
@@ -134,3 +136,16 @@ def test_a_worker_that_is_killed_in_each_step_makes_each_change_once(lab, sre):
         ["kernel", "firmware", "driver", "boot"],
         ["6.8.0-60"],
     )
+
+
+def test_an_abort_between_steps_names_only_what_the_node_got(lab, sre):
+    lab.annotate(N0, {"lab/install-seconds": "600"})
+    sre.roll_out(version=NEW, steps=[KERNEL, FIRMWARE])
+    lab.wait_for(lambda: sre.changes(N0), "the kernel's install")
+    sre("rollout", "abort")
+    lab.annotate(N0, {"lab/install-seconds": None})
+    sre.until_state(N0, "quarantined")
+    assert "it has been given kernel 6.8.0-60; that may load at its next boot" in sre.note(N0, "reason")
+    sre.result()
+    sre("rollout", "rollback", "--wait")
+    assert (sre.versions("kernel"), sre.drivers(), sre.cordoned()) == ([OLD_KERNEL], [OLD], [])

@@ -83,7 +83,7 @@ class NodeWorkflow:
         try:
             yield from self._make(lacking)
         except StepError as error:
-            if error.cause != Cause.FAILED or changes.undo_refusal(self.begun, error.reason or "failed"):
+            if error.cause != Cause.FAILED or changes.undo_refusal(self.begun) is not None:
                 raise
             try:
                 yield from self._make(changes.undone(self.begun))

@@ -70,19 +70,19 @@ def test_every_change_that_needs_a_reboot_gets_one_and_none_is_spare(seed):
 def test_the_way_back_is_the_reverse_but_for_the_kernel_and_the_driver():
     begun = [change(name) for name in ("kernel", "ofed", "bios", "driver")]
     assert [str(each) for each in undone(begun)] == ["kernel 1", "bios 1", "ofed 1", "driver 1"]
-    assert (undone(undone(begun)), undo_refusal(begun, "it failed")) == (begun, None)
+    assert (undone(undone(begun)), undo_refusal(begun)) == (begun, None)
 
 
 @pytest.mark.parametrize(
     ("last", "words"),
     [
-        (change("bios", undoable=False), "given kernel 2, bios 2, and bios is not undone"),
-        (change("bios", before=None), "its earlier bios is not known"),
-        (change("bios", before="2"), "it failed; it has been given kernel 2, bios 2"),
+        (change("bios", undoable=False), "; bios is not undone"),
+        (change("bios", before=None), "; it was not rolled back, as its earlier bios is not known"),
+        (change("bios", before="2"), ""),
     ],
 )
 def test_a_node_is_undone_wholly_or_not_at_all(last, words):
-    assert words in undo_refusal([change("kernel"), last], "it failed")
+    assert undo_refusal([change("kernel"), last]) == words
 
 
 @pytest.mark.parametrize(
@@ -175,3 +175,20 @@ def test_a_drain_that_waits_for_a_node_in_work_keeps_others_off_the_rest():
     assert not waiting.start and "cannot take a: in use by upgrade/q1/a" in waiting.nodes["waiting"]["b"]
     assert assess(snapshot, rules, ledger, other, NOW).starting == {"b", "c"}
     assert assess(snapshot, rules, ledger.with_upgrade(waiting.record), other, NOW).starting == {"c"}
+
+
+def test_one_that_was_never_approved_does_not_end_for_want_of_a_node():
+    record = upgrade(spec={"approval": True}, stalled_since=NOW - HOUR)
+    rollout = assess(snapshot_of(*nodes("a", ready=False)), policy(), ledger_of(record), record, NOW)
+    assert rollout.phase == "awaiting-approval"
+
+
+@pytest.mark.parametrize(("frozen_for", "closed"), [(timedelta(days=6), set()), (2 * HOUR, {"a", "b"})])
+def test_a_freeze_that_delays_a_drain_delays_the_closing_of_its_nodes(frozen_for, closed):
+    rules = policy(
+        scheduling={"freezes": [{"start": NOW.isoformat(), "end": (NOW + frozen_for).isoformat()}]}
+    )
+    record = upgrade(spec=DRAIN | {"startAt": NOW + 2 * HOUR})
+    rollout = assess(snapshot_of(*nodes("ab")), rules, ledger_of(record), record, NOW)
+    assert (rollout.no_schedule, "take no new work" in rollout.reason) == (closed, bool(closed))
+    assert "but a freeze lasts until" in rollout.reason

@@ -138,7 +138,7 @@ def _last_progress(snapshot: Snapshot, ledger: Ledger, record: UpgradeRecord) ->
     released = (
         entry.at for node in snapshot.nodes.values() for entry in node.history if entry.upgrade == name
     )
-    return max([record.started_at, *claimed, *released])
+    return max([record.started_at, record.due_at, *claimed, *released])
 
 
 def _meant_to_wait(
@@ -147,6 +147,8 @@ def _meant_to_wait(
     canary = record.spec.canary
     return bool(
         record.paused
+        or record.asking
+        or now < record.due_at
         or halted(policy, ledger)
         or (canary and not record.promoted and idle_for < canary.soak)
         or (record.deadline and now < record.deadline)

@@ -175,6 +175,9 @@ spec:
               paused:
                 type: boolean
                 description: Start no more nodes while this is set.
+              strict:
+                type: boolean
+                description: It is not Complete if it skipped a node.
           status:
             type: object
             properties:
