@@ -26,6 +26,7 @@ from scheduler.rollout.admission import (
     reopening_refusal,
     start_refusal,
 )
+from scheduler.rollout.node_rollouts import PAUSED
 from scheduler.rollout.progress import superseded
 from scheduler.rollout.retention import forget_refusal
 from scheduler.rollout.schedule import plan_id, unapproved
@@ -110,6 +111,8 @@ async def give_command(
         name, client = before.spec.name, Client(temporal)
         if refusal := command_refusal(cluster.policy, before.spec, order):
             raise InputError(refusal)
+        if order in ("resume", "retry", "rollback") and (before.paused or "").startswith(PAUSED):
+            note(f"warning: it stays paused until `paused` is removed from NodeRollout {name}")
         if order in REOPENING:
             _check_reopening(cluster, before, rollback=order != "retry")
             ways = {"retry": client.retry_upgrade, "rollback": client.roll_back_upgrade}

@@ -55,16 +55,17 @@ def followed(snapshot: Snapshot, policy: Policy, ledger: Ledger, item: NodeRollo
     known = record.source.generation if record.source and record.source.uid == item.uid else 0
     if item.generation < known:
         return ledger
+    # A drain that is returning its nodes is to finish that.
+    releasing = record.spec.action == "drain" and record.rolling_back
     record = record.model_copy(update={"source": Source(uid=item.uid, generation=item.generation)})
     if item.deleted_at:
-        # A drain that is returning its nodes is to finish that.
-        if not (record.spec.action == "drain" and record.rolling_back):
+        if not releasing:
             return ledger.with_upgrade(obeyed(snapshot, policy, ledger, record, "abort", now))
     elif isinstance(spec, UpgradeSpec) and not edit_refusal(record, spec):
         record.spec = record.spec.model_copy(update={name: getattr(spec, name) for name in EDITABLE})
         if record.asking and item.annotations.get(keys.APPROVE) == record.asking:
             record = obeyed(snapshot, policy, ledger, record, "approve", now)
-    ours, wanted = (record.paused or "").startswith(PAUSED), item.spec.get("paused") and not item.deleted_at
+    ours, wanted = (record.paused or "").startswith(PAUSED), item.spec.get("paused") and not releasing
     if wanted and not ours:
         reason = "; before that, ".join(filter(None, [PAUSED, record.paused]))
         record = record.with_pause(reason, now, itself=False)
