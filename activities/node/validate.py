@@ -9,15 +9,20 @@ from activities.claimed import ClaimedNode, Waiting
 from activities.drivers import driver_for
 from activities.errors import Failed
 from activities.node.gpu_tests import run_test
+from activities.remediation.record import record_incident
+from models import keys
 from models.cluster.node import Node
+from models.gpu import Gpu
 from models.history import State
+from models.node_change import NodeChange
 from models.steps import Step, Validated
 from scheduler.claims.marks import operands_back
 from scheduler.claims.validation import validation_refusal
 from scheduler.fleet.gates import repairs_enforced
 from scheduler.fleet.gpus import vendor_of
-from scheduler.fleet.identities import gpu_marks, probed_gpus
+from scheduler.fleet.identities import gpu_marks, probed_gpus, recorded_gpus
 from scheduler.operators import backend_of
+from scheduler.remediation.culprits import with_returned_gpus
 from scheduler.remediation.fault_table import rule_for
 from scheduler.remediation.health import node_faults
 
@@ -35,6 +40,7 @@ class ValidateActivities(Activities):
         if step.version and step.version not in versions:
             raise Failed(f"the node loaded driver {' / '.join(versions) or 'none'}, not {step.version}")
         gpus = probed_gpus(cluster.snapshot, probed)
+        await _name_culprits(claimed, step, gpus)
         # Only now: until the driver is up, NVIDIA's driver-manager may write back the labels that it found.
         await claimed.change(lambda node: operands_back(node, {}, gpu_marks(node, gpus)))
 
@@ -57,6 +63,23 @@ class ValidateActivities(Activities):
         vendor = vendor_of(self.cluster.snapshot, await claimed.current())
         if test := self.cluster.policy.validation.test_for(vendor):
             await run_test(claimed, test, None, step.deadline)
+
+
+async def _name_culprits(claimed: ClaimedNode, step: Step, gpus: list[Gpu]) -> None:
+    """Only a repair does so: between claims, a person may have fitted another part."""
+    tried = step.ticket.tried
+    if claimed.claim.purpose != "repair" or not tried:
+        return
+
+    def decide(node: Node) -> NodeChange | None:
+        named = node.incident and with_returned_gpus(node.incident, tried, recorded_gpus(node), gpus)
+        if named is None or named == node.incident:
+            return None
+        return NodeChange(annotations={keys.INCIDENT: named.model_dump_json(exclude_defaults=True)})
+
+    node = await claimed.change(decide)
+    if node.incident:
+        await record_incident(claimed.cluster, node, node.incident, tried[-1])
 
 
 async def _until_faults_clear(claimed: ClaimedNode, step: Step) -> None:

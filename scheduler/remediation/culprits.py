@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from models.gpu import Culprit, Gpu
 from models.incident import Finding, Incident
+from models.repair import Rung
 from scheduler.fleet.inventory import MOST_GPUS
 from scheduler.remediation.gpu_names import gpus_named
 from scheduler.remediation.xids import xids_in
@@ -15,7 +16,8 @@ _AMD_TROUBLE = re.compile(r"(?i)amdgpu .*(?:timeout|hang|uncorrectable|fault|res
 
 def with_culprits(incident: Incident, gpus: Sequence[Gpu], kernel_log: str = "") -> Incident:
     """A fault stays with the part that it was first tied to: its address may hold another one later."""
-    settled = {name for each in incident.culprits if each.gpu.identified for name in each.faults}
+    certain = [each for each in incident.culprits if each.gpu.identified or incident.work_done]
+    settled = {name for each in certain for name in each.faults}
     pairs = [(each.gpu, name) for each in incident.culprits for name in each.faults]
     for fault in incident.faults:
         if fault.name not in settled and (found := _gpus_with(fault, gpus, kernel_log)):
@@ -24,6 +26,27 @@ def with_culprits(incident: Incident, gpus: Sequence[Gpu], kernel_log: str = "")
     for gpu, name in pairs:
         culprits.setdefault((gpu.pci, gpu.uuid), Culprit(gpu=gpu, faults=[])).faults.append(name)
     return incident.model_copy(update={"culprits": list(culprits.values())[:MOST_GPUS]})
+
+
+def with_returned_gpus(
+    incident: Incident, tried: Sequence[Rung], recorded: Sequence[Gpu], answers: Sequence[Gpu]
+) -> Incident:
+    """A GPU that a remedy has brought back says which part it is. The record may have been out of date."""
+    if incident.work_done or "replace" in tried:
+        return incident
+    # After a boot without one GPU, another may have its address.
+    at_address = {
+        gpu.pci: gpu
+        for gpu in answers
+        if gpu.identified and not any(gpu.is_same_part(old) and old.pci != gpu.pci for old in recorded)
+    }
+    culprits = [
+        each
+        if (gpu := at_address.get(each.gpu.pci)) is None or (each.gpu.serial and each.gpu.is_same_part(gpu))
+        else Culprit(gpu=gpu, faults=each.faults)
+        for each in incident.culprits
+    ]
+    return incident.model_copy(update={"culprits": culprits})
 
 
 def _gpus_with(fault: Finding, gpus: Sequence[Gpu], kernel_log: str) -> list[Gpu]:

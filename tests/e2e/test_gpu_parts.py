@@ -91,6 +91,23 @@ def test_a_gpu_that_is_gone_is_known_from_before_and_a_refused_record_holds_no_n
     assert lab.api.find(f"{ENGINE_CONFIG_MAPS}/gpurefit-incidents") is None
 
 
+@pytest.mark.lab(nodes=1)
+def test_a_gpu_that_returns_is_named_though_the_record_lacked_it_or_had_its_predecessor(lab, sre):
+    def blamed():
+        (culprit,) = sre.json("node", "history", N0)["incidents"][-1]["culprits"]
+        return culprit["gpu"]["serial"]
+
+    lab.set_policy(remediation=NO_BREAKER)
+    lab.inject(N0, "gpu-off-bus")
+    until_outcomes(sre, N0, "repaired")
+    assert blamed() == first_gpu(sre, N0)["serial"]
+
+    lab.annotate(N0, {"lab/gpu-0": "1650000000001"})
+    lab.inject(N0, "gpu-off-bus")
+    until_outcomes(sre, N0, "repaired", "repaired")
+    assert blamed() == "1650000000001"
+
+
 @pytest.mark.lab(nodes=1, dra=True)
 def test_dra_names_the_gpu_of_a_node_that_was_never_probed(lab, sre):
     lab.set_policy(mode="observe")

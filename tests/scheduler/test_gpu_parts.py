@@ -15,7 +15,7 @@ from models.snapshot import Snapshot
 from scheduler.fleet.identities import known_gpus, reported_gpus, with_answers
 from scheduler.remediation import offences
 from scheduler.remediation.alerts import Report, alert_of
-from scheduler.remediation.culprits import with_culprits
+from scheduler.remediation.culprits import with_culprits, with_returned_gpus
 from scheduler.remediation.ladder import lemon
 from scheduler.reports.gpus import gpu_notes
 from tests.builders import NOW, node, parse, resource_slice, snapshot_of
@@ -133,6 +133,29 @@ def test_a_fault_stays_with_its_part_when_another_takes_its_place():
     log = "NVRM: Xid (PCI:0000:3b:00): 79, gone"
     tied = with_culprits(with_culprits(incident_of("Xid79"), [], log), FOUR, log)
     assert with_culprits(tied, [part(9, 0)], log).culprits == [Culprit(gpu=part(0), faults=["Xid79"])]
+
+
+@pytest.mark.parametrize("lost", [Gpu(pci=FOUR[0].pci), part(0, silent=True)], ids=["unknown", "recorded"])
+@pytest.mark.parametrize(
+    ("answer", "rung", "work_done", "takes_the_blame"),
+    [
+        (part(9, 0), "reboot", False, True),
+        (part(9, 0), "reboot", True, False),
+        (part(9, 0), "replace", False, False),
+        (part(1, 0), "reboot", False, False),
+        (Gpu(pci=FOUR[0].pci), "reboot", False, False),
+    ],
+)
+def test_a_gpu_that_a_remedy_brings_back_takes_the_blame(lost, answer, rung, work_done, takes_the_blame):
+    incident = incident_of("Xid79", culprits=[Culprit(gpu=lost, faults=["Xid79"])], work_done=work_done)
+    (culprit,) = with_returned_gpus(incident, [rung], FOUR[1:], [answer]).culprits
+    assert culprit == Culprit(gpu=answer if takes_the_blame else lost, faults=["Xid79"])
+
+
+def test_a_part_that_physical_work_has_fitted_is_not_blamed_for_its_address():
+    log = "NVRM: Xid (PCI:0000:3b:00): 79, gone"
+    tied = with_culprits(incident_of("Xid79", work_done=True), [], log)
+    assert with_culprits(tied, FOUR, log) == tied
 
 
 @pytest.mark.parametrize(
