@@ -29,4 +29,4 @@ async def acknowledge(name: str, ticket: str, withdraw: bool) -> None:
     if withdraw:
         say(f"{name} has no ticket now, and counts towards the alert again.")
     else:
-        say(f"{name} is acknowledged with {asked.ticket}. It stays quarantined until it is released.")
+        say(f"{name} is acknowledged with {asked.ticket}. It stays cordoned until it is released.")

@@ -14,7 +14,7 @@ from models.values import plain_line
 from scheduler.claims.marks import CLAIM_MARKS, back_in_service, incident_marks, operands_back, out_since
 from scheduler.common.text import digest
 from scheduler.fleet.gates import repairs_enforced
-from scheduler.fleet.quarantine import quarantine_resumed
+from scheduler.fleet.quarantine import quarantine_resumed, ticket_under_claim
 from scheduler.remediation.health import due_faults
 from scheduler.remediation.ladder import with_faults
 
@@ -43,9 +43,14 @@ def decide_release(
 
     hold = {Outcome.HELD: reason, Outcome.RELEASED: None}.get(outcome, node.hold)
     faults, incident = _faults_left(snapshot, policy, node, outcome, now), node.incident
-    goes_on = outcome in (Outcome.HANDED_OVER, Outcome.PAUSED) and node.unschedulable and hold is None
+    ticket = ticket_under_claim(node) if node.unschedulable and outcome != Outcome.RELEASED else ""
+    unattended = node.unschedulable and hold is None and not ticket
+    goes_on = outcome in (Outcome.HANDED_OVER, Outcome.PAUSED) and unattended
     unrepaired = outcome == Outcome.GIVEN_BACK and node.unschedulable and bool(incident and incident.faults)
     quarantine = lingering is not None or unrepaired or not (goes_on or may_return(node, request))
+    if ticket and hold is None and not quarantine:
+        # Whoever has the ticket may be about to switch the machine off.
+        hold = f"ticket {ticket}"
     shown = hold
     if quarantine and outcome == Outcome.HELD and lingering is None:
         # A person drained a quarantined node. That succeeded, and the quarantine keeps its cause.

@@ -29,6 +29,12 @@ def ticket_of(node: Node) -> str:
     return quarantine.ticket if quarantine else ""
 
 
+def ticket_under_claim(node: Node) -> str:
+    """That of the quarantine which the node's present claim has interrupted."""
+    quarantine = _stored(node)
+    return quarantine.ticket if quarantine else ""
+
+
 def acknowledged(node: Node, ticket: str) -> NodeChange | None:
     """An empty ticket withdraws the acknowledgement."""
     quarantine = quarantine_of(node)

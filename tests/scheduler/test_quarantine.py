@@ -28,7 +28,8 @@ def claimed(found, purpose, outcome, reason, *, cordons=True):
     held = ticket(token=now.isoformat(), purpose=purpose, version=None, since=now)
     if cordons:
         found = after(found, decide_cordon(Snapshot([found]), policy(), held, found, now))
-    validated = Validated(boot_id=found.boot_id, version="1") if outcome == "released" else None
+    passed = outcome in ("released", "rebooted", "repaired")
+    validated = Validated(boot_id=found.boot_id, version="1") if passed else None
     request = Release(ticket=held, outcome=Outcome(outcome), reason=reason, validated=validated)
     return after(found, decide_release(Snapshot([found]), policy(), found, request, None, now))
 
@@ -74,6 +75,19 @@ def test_a_ticket_outlasts_a_history_that_has_forgotten_the_quarantine():
     for _ in range(20):
         found = claimed(found, "maintenance", "held", "again")
     assert (ticket_of(found), found.reason) == ("RMA-1", "Xid79: no rung is left; held: again")
+
+
+@pytest.mark.parametrize(("purpose", "outcome"), [("maintenance", "rebooted"), ("repair", "repaired")])
+def test_only_a_release_returns_a_node_that_has_a_ticket(purpose, outcome):
+    assert not claimed(quarantined(), purpose, outcome, "").unschedulable
+    found = claimed(with_ticket(quarantined()), purpose, outcome, "")
+    assert (found.state, found.reason, found.unschedulable) == ("held", "ticket RMA-1", True)
+    assert not claimed(found, "maintenance", "released", "").unschedulable
+
+
+def test_a_node_that_has_a_ticket_is_not_handed_to_a_repair():
+    found = claimed(with_ticket(quarantined()), "upgrade", "handed-over", "Xid48")
+    assert (found.state, ticket_of(found)) == ("quarantined", "RMA-1")
 
 
 def test_another_repair_gives_its_own_cause_and_keeps_the_ticket():
