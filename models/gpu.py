@@ -1,5 +1,6 @@
 """A physical GPU, and the record of the incidents that outlives its node."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from pydantic import TypeAdapter, ValidationError
@@ -30,6 +31,11 @@ class Gpu(Record):
         if self.serial and other.serial:
             return self.serial == other.serial
         return bool(self.uuid) and self.uuid == other.uuid
+
+    def is_replaced_in(self, later: Sequence["Gpu"]) -> bool:
+        """Whether it is none of these, and one of them has its address."""
+        succeeded = any(each.identified and each.pci == self.pci for each in later)
+        return self.identified and succeeded and not any(map(self.is_same_part, later))
 
     def __str__(self) -> str:
         name = "GPU" if self.index is None else f"GPU {self.index}"

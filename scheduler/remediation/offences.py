@@ -71,11 +71,11 @@ def record_changes(snapshot: Snapshot, node: Node, incident: Incident, rung: str
 def offences_of(snapshot: Snapshot, policy: Policy, node: Node, incident: Incident) -> Offences:
     past = [each for each in past_incidents(snapshot) if each.id != incident.id]
     fitted = known_gpus(snapshot, policy, node) if past else []
-    present = [*fitted, *(each.gpu for each in incident.culprits)]
 
     def replaced(gpu: Gpu) -> bool:
-        succeeded = any(other.identified and other.pci == gpu.pci for other in fitted)
-        return gpu.identified and succeeded and not any(map(gpu.is_same_part, present))
+        return gpu.is_replaced_in(fitted) and not any(
+            gpu.is_same_part(each.gpu) for each in incident.culprits
+        )
 
     swapped_out = frozenset(
         keys.evidence_name(each.id)

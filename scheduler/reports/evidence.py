@@ -121,6 +121,8 @@ def archive_of(
         facts += [f"Fault: {fault}" for each in past[-1:] for fault in each.faults]
         gathered.missing.append("Its conditions and history: the Node has been deleted")
     gathered.missing += _gaps(notes, machine, kept, [each for each in past if each.node == name])
+    gone = [each.gpu for each in notes if each.gpu.is_replaced_in(gathered.gpus)]
+    gathered.missing += [f"The present state of {gpu}: another part is in its place" for gpu in gone]
     texts["timeline.txt"] = _lines(sorted([*_timeline(node, past), *gathered.events]))
     files = {path: text.encode(errors="replace") for path, text in texts.items()} | gathered.files
     files["gpus.json"] = to_json(notes, indent=2, by_alias=True)
@@ -128,13 +130,14 @@ def archive_of(
     summary += _section(
         "Faulty GPUs", [f"{', '.join(each.faults)} on {each.gpu}" for each in notes if each.faults]
     )
-    summary += _section("All GPUs", [_described(each.gpu) for each in notes])
+    summary += _section("All GPUs", [_described(each.gpu) for each in notes if each.gpu not in gone])
     summary += _section("Missing", gathered.missing) + _section("Files", sorted(files))
     return {"README.txt": _lines(summary).encode(), **files}
 
 
 def _last_known(gpus: list[Gpu], past: Sequence[PastIncident]) -> list[GpuNote]:
     culprits = past[-1].culprits if past else []
+    gpus = [gpu for gpu in gpus if not gpu.is_replaced_in([each.gpu for each in culprits])]
     gpus += [
         each.gpu for each in culprits if each.gpu not in gpus and not any(map(each.gpu.is_same_part, gpus))
     ]

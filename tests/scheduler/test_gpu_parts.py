@@ -17,6 +17,7 @@ from scheduler.remediation import offences
 from scheduler.remediation.alerts import Report, alert_of
 from scheduler.remediation.culprits import with_culprits, with_returned_gpus
 from scheduler.remediation.ladder import lemon
+from scheduler.reports.evidence import Gathered, archive_of
 from scheduler.reports.gpus import gpu_notes
 from tests.builders import NOW, node, parse, resource_slice, snapshot_of
 from tests.scheduler.scenes import DEFAULTS
@@ -190,6 +191,16 @@ def test_a_failing_gpu_keeps_its_serial_and_one_that_was_taken_out_is_forgotten(
     assert with_answers(parse(node("n", annotations=RECORDED)), [*FOUR[:3], Gpu(pci=FOUR[3].pci)]) == FOUR
     accepted = parse(node("n", annotations=RECORDED | {keys.EXPECTED_GPUS: "3"}))
     assert with_answers(accepted, FOUR[:3]) == FOUR[:3]
+
+
+def test_an_archive_says_that_the_faulty_part_has_been_swapped():
+    incident = incident_of("Xid79", culprits=[Culprit(gpu=FOUR[0], faults=["Xid79"])])
+    raw = node("n", annotations=RECORDED | {keys.INCIDENT: incident.model_dump_json()})
+    gathered = Gathered(gpus=[part(9, 0), *FOUR[1:]])
+    readme = archive_of(snapshot_of(raw), DEFAULTS, "n", gathered, NOW)["README.txt"].decode()
+    faulty, fitted = readme.partition("Missing")[0].split("All GPUs")
+    assert f"Xid79 on {FOUR[0]}" in faulty and "serial S0" not in fitted and "serial S9" in fitted
+    assert f"The present state of {FOUR[0]}: another part is in its place" in gathered.missing
 
 
 def recording(data, *raws):
