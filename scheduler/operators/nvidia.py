@@ -102,7 +102,7 @@ class NvidiaBackend(Backend):
     def objections(self, version: str | None) -> Iterator[Objection]:
         owner = self.owner
         if owner is None:
-            yield unseen("ClusterPolicy or NVIDIADriver")
+            yield self._stranded or unseen("ClusterPolicy or NVIDIADriver")
             return
         upgrading = False
         for each in filter(None, (owner, self.partner)):
@@ -149,6 +149,8 @@ class NvidiaBackend(Backend):
             yield from _manager_objections(self.owner)
         if self.owner:
             yield from self._ownership_objections(self.owner)
+        elif self._stranded and self.pod_lifts_cordons:
+            yield self._stranded
 
     def limits(self, version: str) -> Iterator[str]:
         owner = self.owner
@@ -218,6 +220,15 @@ class NvidiaBackend(Backend):
         if not validators and self.node.labels.get(pods.VALIDATORS[0]) == "true":
             return "NVIDIA's validator has no pod on the node"
         return None
+
+    @property
+    def _stranded(self) -> Objection | None:
+        if self.owner or not (self.pod and pods.is_orphan(self.pod)):
+            return None
+        return Objection(
+            "the driver pod is an orphan, and no NVIDIADriver selects the node to replace it",
+            f"give the node the labels that one selects, such as {SLOT} with the slot that is in use",
+        )
 
     @property
     def _operator_upgrades(self) -> bool:

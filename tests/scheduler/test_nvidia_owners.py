@@ -158,3 +158,12 @@ def test_a_reboot_does_not_move_a_node_to_another_digest(version):
     daemon_set = driver_daemon_set(with_image("@sha256:00"), with_image(f"@{DIGEST}", digest="d2"))
     found = backend(nvidia_node(), cluster_policy(version=version), driver_pod(), *daemon_set)
     assert (found.desired.name, found.pod_must_go_before_a_reboot) == ("driver-h2", False)
+
+
+@pytest.mark.parametrize("env", [EVICTING, SAFE])
+def test_an_orphan_that_nothing_would_replace_is_not_rebooted_into_lifting_the_cordon(env):
+    pair = [cluster_policy(useNvidiaDriverCRD=True), *DRIVERS[1:]]
+    found = backend(nvidia_node(), orphan(), orphaned_revision(template(env=env)), *pair)
+    (objection,) = found.objections(NEW)
+    assert SLOT in objection.remedy
+    assert list(found.reboot_objections()) == ([objection] if env is EVICTING else [])
