@@ -153,6 +153,9 @@ def test_a_ticket_silences_a_quarantine_and_outlasts_a_failed_release(lab, sre):
         # A later notification shows that the notifier has had its look at all of the above.
         xid(lab, N1, 54)
         lab.wait_for(lambda: len(heard) > 1, "the other node's notification")
+        sre("node", "ack", N1, "--ticket", "RMA-2")
+        sre("node", "reboot", N1, "--wait")
+        assert (out(N1)["state"], out(N1)["reason"]) == ("held", "ticket RMA-2")
         withdraw(lab, N0)
         sre("node", "release", N0, "--wait")
         xid(lab, N0, 54)
