@@ -9,7 +9,7 @@ from activities.claimed import ClaimedNode, Waiting
 from activities.drivers import driver_for
 from activities.errors import Failed
 from activities.node.gpu_tests import run_test
-from activities.remediation.record import record_incident
+from activities.node.incident_record import record_incident
 from models import keys
 from models.cluster.node import Node
 from models.gpu import Gpu

@@ -8,10 +8,10 @@ from activities.errors import Abandoned, Failed
 from activities.host.dry_run import task_refusal
 from activities.host.task import HostTask, script
 from activities.node.change import begin_change, unchanged_if_nothing_runs
+from activities.node.incident_record import record_incident
 from activities.power import power_for
 from activities.power.base import await_restart
 from activities.power.job import run_from_outside
-from activities.remediation.record import record_incident
 from models import keys
 from models.history import State
 from models.node_change import NodeChange
