@@ -11,7 +11,8 @@ from models.values import STEP_VERSION_PATTERN
 from scheduler.fleet.node_state import driver_version
 
 # What follows a kernel's version in its release: Debian's and Ubuntu's flavour, or an RPM's architecture.
-_FLAVOUR = re.compile(r"[-+][a-z][-+a-z0-9]*|\.(x86_64|aarch64|ppc64le)(\+\w+)?")
+_FLAVOUR = re.compile(r"[-+][a-z][-+._a-z0-9]*|\.(x86_64|aarch64|ppc64le)(\+[_a-z0-9]+)?")
+_NAMES_ITS_FLAVOUR = re.compile(r"-[a-z]|\.(x86_64|aarch64|ppc64le)")
 
 
 def version_of(policy: Policy, node: Node, name: str) -> str | None:
@@ -34,7 +35,7 @@ def version_of(policy: Policy, node: Node, name: str) -> str | None:
 def is_version(name: str, present: str | None, wanted: str) -> bool:
     """A kernel's version may be given without its flavour, so that one spec serves hosts of several."""
     if name == KERNEL and present and present.startswith(wanted) and present != wanted:
-        return bool(_FLAVOUR.fullmatch(present, len(wanted)))
+        return bool(_FLAVOUR.fullmatch(present, len(wanted))) and not _NAMES_ITS_FLAVOUR.search(wanted)
     return present == wanted
 
 

@@ -21,13 +21,13 @@ KERNEL = "6.8.0-60-generic"
 NOW = 1_800_000_000
 
 HARMLESS = ("awk", "cat", "cp", "find", "grep", "mkdir", "mv", "rm", "sed", "sort", "tail", "timeout", "tr")
-HARMLESS += ("head", "wc")
+HARMLESS += ("head", "ln", "readlink", "wc")
 ANY_HOST = ("ctr", "date", "depmod", "dkms", "modinfo", "modprobe", "nsenter", "nvidia-smi", "pgrep")
 ANY_HOST += ("reboot", "sleep", "sync", "systemctl", "uname", "amd-smi", "dmesg", "journalctl")
 ANY_HOST += ("df", "logger", "systemd-run")
 BY_MANAGER = {
-    "apt": ("apt-cache", "apt-get", "apt-mark", "dpkg", "dpkg-query", "update-initramfs"),
-    "dnf": ("dnf", "dracut", "rpm"),
+    "apt": ("apt-cache", "apt-get", "apt-mark", "dpkg", "dpkg-query", "update-grub", "update-initramfs"),
+    "dnf": ("dnf", "dracut", "grubby", "rpm"),
 }
 
 HOST_PATH = "export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n"

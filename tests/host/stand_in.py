@@ -177,6 +177,11 @@ def apply_rule():
 def main():
     write("calls", f"{[NAME, *ARGS]!a}\n".encode(), "ab")
     apply_rule()
+    if "kernel_packages" in STATE:
+        import stand_in_kernels
+
+        if stand_in_kernels.answer():
+            return
     match NAME:
         case "date":
             print(STATE["now"])

@@ -14,7 +14,7 @@ ALL = sorted(SCRIPTS.glob("*.sh"))
 
 
 def test_shellcheck_passes():
-    assert len(ALL) == 10
+    assert len(ALL) == 12
     shellcheck = conda_tool("shellcheck=0.11.0", "shellcheck")
     command = [shellcheck, "--shell=sh", "--external-sources", "--check-sourced", *ALL]
     done = subprocess.run(command, cwd=SCRIPTS, capture_output=True, text=True)

@@ -97,7 +97,7 @@ for file in $repositories; do rm -f "$file.gpurefit.orig"; done
 if [ -n "$install" ]; then
     unlock $(driver_names)
     if [ "$manager" = apt ]; then
-        must "install amdgpu $release" apt_install --no-remove $install
+        apt_install_driver "amdgpu $release" --no-remove $install
     else
         must "install amdgpu $release" dnf_do install $install
     fi

@@ -192,7 +192,7 @@ change_with_apt() {
     if [ -n "$download_only" ]; then
         download "nvidia $version" "$@"
     else
-        must "install nvidia $version" apt_install "$@"
+        apt_install_driver "nvidia $version" "$@"
     fi
 }
 

@@ -104,12 +104,20 @@ refuse_broken_packages() {
         die "dpkg has not finished with:$broken; run dpkg --configure -a on the host"
 }
 
+lacks_headers() {
+    command -v dkms >/dev/null && [ ! -e "/lib/modules/$kernel/build" ]
+}
+
+headers() {
+    if [ "$manager" = apt ]; then echo "linux-headers-$kernel"; else echo "kernel-devel-uname-r = $kernel"; fi
+}
+
 # Fetches packages into the manager's cache, past their holds and without lifting any. The host is in service.
 download() {
     what=$1
     shift
+    ! lacks_headers || set -- "$@" "$(headers)"
     if [ "$manager" = apt ]; then
-        [ -e "/lib/modules/$kernel/build" ] || set -- "$@" "linux-headers-$kernel"
         set -- --download-only --ignore-hold --allow-change-held-packages "$@"
         if ! attempt apt_install "$@"; then
             echo "$output" | grep -q 'dpkg was interrupted' || die "cannot download $what: $(cause)"
@@ -118,20 +126,53 @@ download() {
         fi
         refuse_broken_packages
     else
-        [ -e "/lib/modules/$kernel/build" ] || set -- "$@" "kernel-devel-uname-r = $kernel"
         must "download $what" dnf_do install --downloadonly --disableplugin=versionlock "$@"
     fi
 }
 
+# Runs a command while packages build no DKMS module. The flag links into /run, so a crash does not leave it set.
+without_dkms_hooks() (
+    trap restore_dkms_hooks EXIT
+    trap 'exit 1' HUP INT TERM
+    if [ -d "${no_autoinstall%/*}" ] && [ ! -e "$no_autoinstall" ]; then
+        mkdir -p "${our_flag%/*}"
+        : >"$our_flag"
+        ln -sf "$our_flag" "$no_autoinstall"
+    fi
+    "$@"
+)
+
+restore_dkms_hooks() {
+    [ "$(readlink "$no_autoinstall")" != "$our_flag" ] || rm -f "$no_autoinstall" "$our_flag"
+}
+
+# A driver's package also builds for the running kernel and the newest, and dpkg fails if either build does.
+# After a kernel step only the kernel that will boot matters, so ensure_built does the building.
+apt_install_driver() {
+    what=$1
+    shift
+    if [ -e "$next_kernel" ]; then
+        without_dkms_hooks must "install $what" apt_install "$@"
+    else
+        must "install $what" apt_install "$@"
+    fi
+}
+
+# A package that was installed without its hook has not told DKMS of its source.
+add_sources() {
+    for source in $(dpkg-query -L $(driver_names) | sed -En 's,^.*/src/([-a-z]+)-([0-9][^/]*)/dkms.conf$,\1/\2,p'); do
+        [ -d "/var/lib/dkms/$source" ] || must "add $source to DKMS" dkms add "$source"
+    done
+}
+
 prepare() {
+    restore_dkms_hooks
     if [ "$manager" = apt ]; then
         # Finishes an interrupted run. It fails on a driver that will not build, which we may be replacing.
         attempt dpkg --force-confdef --force-confold --configure -a || true
-        [ -e "/lib/modules/$kernel/build" ] ||
-            must "install headers for $kernel" apt_install --no-remove "linux-headers-$kernel"
+        ! lacks_headers || must "install headers for $kernel" apt_install --no-remove "$(headers)"
     else
-        [ -e "/lib/modules/$kernel/build" ] ||
-            must "install headers for $kernel" dnf_do install "kernel-devel-uname-r = $kernel"
+        ! lacks_headers || must "install headers for $kernel" dnf_do install "$(headers)"
         attempt dnf_do versionlock list || must "install versionlock" dnf_do install 'dnf-command(versionlock)'
     fi
 }
@@ -158,7 +199,9 @@ lock() {
 # rpm reports success when a DKMS build fails, so ask for the module itself.
 ensure_built() {
     built && return
-    attempt dkms autoinstall -k "$kernel" || why=": $(cause)"
+    [ "$manager" != apt ] || add_sources
+    # DKMS 2 reports success when a build fails.
+    if ! attempt dkms autoinstall -k "$kernel" || echo "$output" | grep -q '^Error!'; then why=": $(cause)"; fi
     must "index the modules" depmod -a "$kernel"
     built || die "$1 was not built for kernel $kernel${why:-}"
 }
@@ -184,6 +227,8 @@ fi
 # Modules are built for the kernel that will boot. A kernel step leaves its name here until the reboot.
 next_kernel=/run/gpurefit/next-kernel
 kernel=$(cat "$next_kernel" 2>/dev/null || uname -r)
+no_autoinstall=/etc/dkms/no-autoinstall
+our_flag=/run/gpurefit/no-autoinstall
 stale=
 download_only=${GPUREFIT_DOWNLOAD_ONLY:-}
 trap 'die "interrupted"' HUP INT TERM
