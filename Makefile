@@ -72,4 +72,5 @@ bench: install
 	$(BIN)/python -m benchmarks.fault_to_cordon
 	$(BIN)/python -m benchmarks.queued_pods --seconds 20
 	$(BIN)/python -m benchmarks.philly $(TRACES)/philly-jobs.csv
+	$(BIN)/python -m benchmarks.philly_steps $(TRACES)/philly-jobs.csv
 	$(BIN)/python -m benchmarks.fault_replay $(TRACES)/infinitehbd-faults.json --patience 660

@@ -81,8 +81,11 @@ def _cells(counts: Sequence[int]) -> str:
     return f"{', '.join(map(str, counts))} | {sum(counts)}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def read_fleets(
+    description: str | None, dates: Sequence[date] = DATES
+) -> tuple[list[Job], list[tuple[datetime, int]]]:
+    """From the command line: the jobs, and for each date its start and its number of nodes."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("path", type=Path)
     parser.add_argument(
         "--date", type=date.fromisoformat, nargs="+", action="extend", help="when upgrades start"
@@ -93,16 +96,24 @@ def main() -> None:
     except (OSError, KeyError, ValueError) as error:
         parser.error(f"cannot read {arguments.path}: {error}")
 
-    floors, fleets = [], []
-    for day in arguments.date or DATES:
+    fleets = []
+    for day in arguments.date or dates:
         start = datetime.combine(day, time(), UTC)
         running = running_at(jobs, start)
         if not running:
             parser.error(f"no job of the trace is running on {day}")
         size = math.ceil(sum(job.gpus for job in running) / FILL / GPUS_PER_NODE)
         print(f"{day}: {size} nodes, {len(running)} jobs running", flush=True)
-        floors.append(sum(job.submitted + job.duration > start + DEADLINE for job in running))
         fleets.append((start, size))
+    return jobs, fleets
+
+
+def main() -> None:
+    jobs, fleets = read_fleets(__doc__)
+    floors = [
+        sum(job.submitted + job.duration > start + DEADLINE for job in running_at(jobs, start))
+        for start, _ in fleets
+    ]
     # The trace often keeps jobs queued, so much depends on who wins the race for a node that empties.
     for queue_first, winner in ((False, "the upgrade"), (True, "the queue")):
         print(f"\nA node that empties goes first to {winner}:\n")

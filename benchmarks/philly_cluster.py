@@ -49,7 +49,14 @@ class Cluster:
     """Best-fit placement, first come first served with backfill. An evicted job resumes where it was."""
 
     def __init__(
-        self, size: int, jobs: Sequence[Job], start: datetime, *, steer: bool, queue_first: bool = True
+        self,
+        size: int,
+        jobs: Sequence[Job],
+        start: datetime,
+        *,
+        steer: bool,
+        queue_first: bool = True,
+        node_duration: timedelta = NODE_DURATION,
     ) -> None:
         """With `queue_first`, waiting jobs take a node that empties before the upgrade can."""
         self.start = self.now = start
@@ -61,7 +68,7 @@ class Cluster:
         self.no_schedule: frozenset[str] = frozenset()
         self.runs: dict[str, Run] = {}
         self.outcome = Outcome()
-        self._steer, self._queue_first = steer, queue_first
+        self._steer, self._queue_first, self._node_duration = steer, queue_first, node_duration
         self._events: list[tuple[datetime, int, Callable[..., None], tuple[object, ...]]] = []
         self._sequence = itertools.count()
         self._ends: dict[str, datetime] = {}
@@ -76,6 +83,10 @@ class Cluster:
         self.runs = {
             name: run._replace(started=self._jobs[name].submitted) for name, run in self.runs.items()
         }
+
+    def begin_rollout(self) -> None:
+        """Every node is due again. The outcome goes on counting."""
+        self.start, self.pending, self.no_schedule = self.now, set(self.free), frozenset()
 
     def replay(self, policy: Policy) -> Outcome:
         alarms: set[datetime] = set()
@@ -95,7 +106,7 @@ class Cluster:
                 action(*arguments)
             if self._queue_first:
                 self._schedule()
-        self.outcome.took = self.now - self.start
+        self.outcome.took += self.now - self.start
         return self.outcome
 
     def is_idle(self, node: str) -> bool:
@@ -113,7 +124,7 @@ class Cluster:
             self._end(run.job, self._ends[run.job])
         self.cordoned.remove(node)
         self.upgrading.add(node)
-        self._at(self.now + NODE_DURATION, self.upgrading.remove, node)
+        self._at(self.now + self._node_duration, self.upgrading.remove, node)
 
     def _at(self, time: datetime, action: Callable[..., None], *arguments: object) -> None:
         heapq.heappush(self._events, (time, next(self._sequence), action, arguments))
