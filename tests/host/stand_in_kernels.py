@@ -96,7 +96,8 @@ def update_grub():
         default = read(f"{folder}/{name}").decode().partition("=")[2].strip("'\n")
     kernels = [name.removeprefix("vmlinuz-") for name in os.listdir(f"{ROOT}/boot") if "vmlinuz" in name]
     kernels.sort(key=lambda kernel: [int(part) for part in re.findall(r"\d+", kernel)], reverse=True)
-    entry = "menuentry '{0}' --class os $menuentry_id_option 'gnulinux-{1}-5f3e' {{\n\tlinux\t/vmlinuz-{2} ro\n}}\n"
+    entry = "menuentry '{0}' --class os $menuentry_id_option 'gnulinux-{1}-5f3e' {{\n"
+    entry += "\tlinux\t/vmlinuz-{2} ro\n}}\n"
     text = f'   set default="{default}"\n' + entry.format("Ubuntu", "simple", kernels[0])
     text += "submenu 'Advanced options for Ubuntu' $menuentry_id_option 'gnulinux-advanced-5f3e' {\n"
     for kernel in kernels:
