@@ -13,7 +13,9 @@ from tests.vm.node.real_node import RealNode
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "node(vendor='nvidia', driver=None): what the node must have loaded")
+    config.addinivalue_line(
+        "markers", "node(vendor='nvidia', driver=None, grub=False): what the node must have"
+    )
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
@@ -35,15 +37,14 @@ class SharedNode:
         self._node: RealNode | None = None
         self.stack = contextlib.ExitStack()
 
-    def get(self, vendor: str = "nvidia", driver: str | None = None) -> RealNode:
+    def get(self, vendor: str = "nvidia", driver: str | None = None, grub: bool = False) -> RealNode:
         """Boots a new one if the last is broken, or is not what the test asks for."""
         node = self._node
-        if not (
-            node and node.vendor == vendor and node.is_sound() and (not driver or node.loaded() == driver)
-        ):
+        of_its_kind = node and (node.vendor, node.machine.has_grub) == (vendor, grub)
+        if not (of_its_kind and node.is_sound() and (not driver or node.loaded() == driver)):
             self._node = None
             self.stack.close()
-            self._node = self.stack.enter_context(real_node(self._folders.mktemp("node"), vendor))
+            self._node = self.stack.enter_context(real_node(self._folders.mktemp("node"), vendor, grub=grub))
         return self._node
 
 

@@ -15,6 +15,7 @@ from tests.harness.fixture import LabFixture
 from tests.vm.node.cache import require_tools
 from tests.vm.node.disks import disks
 from tests.vm.node.images import small_images
+from tests.vm.node.kernels import disks_with_grub, from_debian
 from tests.vm.node.machine import Machine
 from tests.vm.node.mirror import Mirror
 from tests.vm.node.real_node import MODULES, NAME, RealNode
@@ -28,7 +29,7 @@ _PRESENT = {"nvidia": names.GPU_PRESENT, "amd": names.AMD_PRESENT}
 
 
 @contextlib.contextmanager
-def real_node(folder: Path, vendor: str = "nvidia") -> Iterator[RealNode]:
+def real_node(folder: Path, vendor: str = "nvidia", *, grub: bool = False) -> Iterator[RealNode]:
     """Builds whatever is not cached yet."""
     require_tools()
     with (
@@ -37,7 +38,9 @@ def real_node(folder: Path, vendor: str = "nvidia") -> Iterator[RealNode]:
     ):
         ports = lab.description.ports
         forwarded = {80: mirror.server_port, 443: ports.api_server, TEMPORAL_PORT: ports.temporal}
-        with Machine(folder, disks(), forwarded, MODULES[vendor]) as machine:
+        if grub:
+            mirror.debian = from_debian()
+        with Machine(folder, disks_with_grub() if grub else disks(), forwarded, MODULES[vendor]) as machine:
             node = RealNode(lab, machine, mirror, vendor)
             try:
                 _prepare_lab(node)
@@ -67,7 +70,7 @@ def _prepare_lab(node: RealNode) -> None:
 def _start_kubelet(node: RealNode) -> None:
     node.machine.wait_for_boot()
     node.sh(f"echo {_settings(node)} | base64 -d | tar -xzmC /")
-    node.refresh_initramfs(False)
+    node.refresh_initramfs(node.machine.has_grub)
     if node.vendor == "amd":
         node.sh("systemctl --no-reload disable nvidia-fabricmanager nvidia-imex")
     node.sh("systemctl enable --now kubelet pod-network")

@@ -15,8 +15,9 @@ from tests.vm.node import debian
 from tests.vm.node.cache import run
 
 DISKS = ("root.qcow2", "boot.qcow2")
+BOOT_LOADER = "grub.img"
 
-_KERNEL_OPTIONS = (
+KERNEL_OPTIONS = (
     "root=/dev/nvme0n1 rw rootwait console=ttyS0 quiet "
     # These only spare the emulator work. At a random address, it would translate each program anew.
     "norandmaps nokaslr highres=off mitigations=off no_timer_check tsc=reliable init_on_alloc=0 "
@@ -34,11 +35,12 @@ kill -KILL 0
 
 class Machine:
     def __init__(self, folder: Path, disks: Path, ports: dict[int, int], module: str = "") -> None:
-        """The guest writes to copies of `disks` in `folder`, and loads `module` at boot.
+        """The guest writes to copies of `disks` in `folder`, and loads `module` unless GRUB boots it.
 
         `ports` maps ports of SERVICE_ADDRESS, which exists only inside QEMU, to ports on loopback.
         """
         self.folder = folder
+        self.has_grub = (disks / BOOT_LOADER).exists()
         self.kubelet_port = free_port()
         self.shell_port = free_port()
         self._process: subprocess.Popen[bytes] | None = None
@@ -51,11 +53,16 @@ class Machine:
                 for inner, outer in ports.items()
             ),
         ]
-        kernel, options = str(debian.system() / "vmlinuz"), f"{_KERNEL_OPTIONS} modules_load={module}"
+        if self.has_grub:
+            drive = f"file={disks / BOOT_LOADER},format=raw,if=none,id=loader,snapshot=on"
+            boot = ["-drive", drive, "-device", "ide-hd,drive=loader,bootindex=0"]
+        else:
+            options = f"{KERNEL_OPTIONS} modules_load={module}"
+            boot = ["-kernel", str(debian.system() / "vmlinuz"), "-append", options]
         self._command = [
             # One processor leaves a core to the lab, and spares the emulator its locks.
             *("qemu-system-x86_64", "-accel", "tcg", "-smp", "1", "-m", "3072", "-no-reboot"),
-            *("-nodefaults", "-display", "none", "-kernel", kernel, "-append", options),
+            *("-nodefaults", "-display", "none", *boot),
             *("-chardev", "file,id=console,path=console.log,append=on", "-serial", "chardev:console"),
             *("-netdev", ",".join(network), "-device", "virtio-net-pci,netdev=lab,romfile="),
             *("-device", "virtio-rng-pci", "-device", "nvme,serial=1"),

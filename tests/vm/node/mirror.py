@@ -19,6 +19,8 @@ class Mirror(ThreadingHTTPServer):
     def __init__(self, repositories: Path) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.repositories = repositories
+        # The repository of Debian's own packages, if a test needs any.
+        self.debian = repositories / "debian"
         # The folder of each image, by its name.
         self.images: dict[str, Path] = {}
         self.on_testimony: Callable[[dict[str, list[str]]], None] = lambda _: None
@@ -44,6 +46,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(503)
         elif ".." in (path := Path(unquote(self.path).lstrip("/"))).parts:
             self.send_error(404)
+        elif path.is_relative_to("debian"):
+            self._send(self.server.debian / path.name, {}, self.server.bytes_per_second)
         else:
             self._send(self.server.repositories / path, {}, self.server.bytes_per_second)
 

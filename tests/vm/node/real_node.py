@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from lab import names
 from lab.api import Object
+from lab.directory import read_json_lines
 from lab.errors import LabError
 from lab.objects import condition, is_ready, is_terminating
 from tests.harness.fixture import LabFixture
@@ -100,7 +101,10 @@ class RealNode:
         return self.sh("systemctl is-active nvidia-fabricmanager nvidia-imex || true").split()
 
     def cordons(self) -> int:
-        return self.lab.states(NAME).count("cordoned")
+        self.lab.simulator.catch_up()
+        record = read_json_lines(self.lab.directory.record)
+        seen = (each["facts"]["cordoned"] for each in record if each["kind"] == "node")
+        return sum(cordoned for cordoned, _ in itertools.groupby(seen))
 
     def events(self, *kinds: str) -> list[str]:
         """What the guest has done since the test began."""
@@ -161,7 +165,7 @@ class RealNode:
         return self.wait_for(running, f"a pod of {app} to run")[0]["metadata"]["uid"]
 
     def refresh_initramfs(self, enabled: bool) -> None:
-        """The guest boots without one, and making it takes long, so most tests go without."""
+        """Only GRUB loads one, and making it takes long, so most tests go without."""
         setting = f"update_initramfs={'yes' if enabled else 'no'}"
         self.sh(f"echo {setting} >/etc/initramfs-tools/update-initramfs.conf")
 

@@ -125,7 +125,7 @@ def _with_module(package: Package, module: str, in_dkms: str, files: dict, prebu
         "prerm": f"witness install\ndkms remove {module}/{in_dkms} --all || true",
         "preinst": "witness install",
         "postinst": f"[ ! -p {GATE} ] || {{ : >{GATE}.reached; read -r _ <{GATE}; }}\n"
-        f"dkms install {module}/{in_dkms}\nwitness installed",
+        f"/usr/lib/dkms/common.postinst {module} {in_dkms}\nwitness installed",
     }
     return package
 
@@ -151,7 +151,11 @@ def _source(name: str, version: str) -> str:
 
 def _publish(folder: Path, origin: str, packages: Iterable[Package]) -> None:
     folder.mkdir(parents=True)
-    index = "\n".join(_pack(package, folder) for package in packages).encode()
+    write_index(folder, origin, [_pack(package, folder) for package in packages])
+
+
+def write_index(folder: Path, origin: str, entries: list[str]) -> None:
+    index = "\n".join(entries).encode()
     (folder / "Packages").write_bytes(index)
     (folder / "Release").write_text(
         f"Origin: {origin}\nLabel: {origin}\nDate: Mon, 01 Sep 2025 00:00:00 UTC\n"
@@ -191,6 +195,10 @@ def _pack(package: Package, folder: Path) -> str:
             tree,
             archive,
         )
+    return index_entry(control, archive)
+
+
+def index_entry(control: str, archive: Path) -> str:
     data = archive.read_bytes()
     digest = hashlib.sha256(data).hexdigest()
     return f"{control}Filename: ./{archive.name}\nSize: {len(data)}\nSHA256: {digest}\n"
