@@ -1,5 +1,9 @@
 """Repairs and reboots of a real node."""
 
+import tarfile
+from hashlib import sha256
+from pathlib import Path
+
 from lab.api import ENGINE_CONFIG_MAPS
 from tests.harness.detector import withdraw, xid
 
@@ -52,3 +56,17 @@ def test_a_node_outside_its_fabric_is_not_released(node):
     node.set_policy()
     node.sre("node", "release", node.name, "--wait")
     assert node.sre.cordoned() == []
+
+
+def test_evidence_comes_back_through_the_kubelets_logs(node, tmp_path):
+    # More than one part, and nothing that compresses.
+    report = ["sh", "-c", "head -c 5000000 /dev/urandom >report.bin && sha256sum report.bin"]
+    node.set_policy(remediation={"collectors": {"nvidia": {"command": report}}, "evidenceTimeout": "3m"})
+    node.sh("echo 'NVRM: a line for the vendor' >/dev/kmsg")
+
+    node.sre("node", "evidence", node.name, "-f", tmp_path / "rma.tar.gz")
+
+    with tarfile.open(tmp_path / "rma.tar.gz") as archive:
+        files = {Path(each.name).name: archive.extractfile(each).read() for each in archive if each.isfile()}
+    assert b"NVRM: a line for the vendor" in files["kernel.log"]
+    assert sha256(files["report.bin"]).hexdigest().encode() in files["console.txt"]
