@@ -17,6 +17,9 @@ ROLLOUTS_KEY = "rollouts.json"
 # A key of its own, so that kubectl can stop the engine without editing JSON.
 STOP_KEY = "stop"
 
+# The chart's headless Service, through which the pods of one benchmark find each other.
+BENCHMARK_SERVICE = "gpurefit-benchmarks"
+
 # Node label.
 STATE = "gpurefit/state"
 
@@ -47,6 +50,9 @@ QUARANTINE = "gpurefit/quarantine"
 OPT_OUTS = "gpurefit/opt-outs"
 # "<token> <command>": what is about to be sent to the node's BMC, and must never be sent again.
 POWER = "gpurefit/power"
+MEASUREMENTS = "gpurefit/measurements"
+# A test has confirmed that the node is slow, and this is the evidence. A reboot does not end it.
+SLOW = "gpurefit/slow"
 READINGS = "gpurefit/readings"
 # The rollouts for which a node stays empty after its last claim.
 KEPT_FOR = "gpurefit/kept-for"

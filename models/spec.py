@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from models.goal import DRIVER, Action, Goal
 from models.values import (
+    BenchmarkName,
     Deadline,
     Duration,
     Input,
@@ -56,6 +57,10 @@ def _each_once(steps: list[StepSpec]) -> list[StepSpec]:
     return steps
 
 
+def _distinct(names: list[str]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
 StepSpecs = Annotated[list[StepSpec], Field(max_length=16), AfterValidator(_each_once)]
 
 
@@ -97,6 +102,10 @@ class UpgradeSpec(Input):
     """The driver version to reach."""
     steps: StepSpecs = unless_given([])
     """Other things to change under the same drain."""
+    benchmarks: Annotated[list[BenchmarkName], Field(max_length=4), AfterValidator(_distinct)] = unless_given(
+        []
+    )
+    """Names from the policy's `benchmarks`, to run before and after the change, or in a test."""
     only_if: RebootCondition | None = unless_given(None)
     """For `reboot`: take only the nodes that meet one of these conditions."""
     node_selector: Labels = {}
@@ -127,7 +136,7 @@ class UpgradeSpec(Input):
     def is_plain(self) -> bool:
         """Whether release 0.1.0 can read it."""
         newer = self.steps or self.match_expressions or self.nodes or self.start_at or self.approval
-        return bool(self.version) and not (newer or isinstance(self.deadline, datetime))
+        return bool(self.version) and not (newer or self.benchmarks or isinstance(self.deadline, datetime))
 
     @field_validator("max_unavailable")
     @classmethod

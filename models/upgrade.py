@@ -128,6 +128,8 @@ class UpgradeRecord(Record):
     irreversible: list[str] | None = None
     """The steps that a rollback leaves as they are."""
     source: Source | None = None
+    concerns: list[str] | None = None
+    """A short name for each measured result that it has paused for. None pauses it twice."""
 
     @property
     def in_canary(self) -> bool:

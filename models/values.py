@@ -138,6 +138,22 @@ Share = Annotated[
 ]
 
 
+def _fraction(value: object) -> float:
+    percent = re.fullmatch(r"([0-9]{1,2}(?:\.[0-9]{1,4})?) ?%", str(value).strip())
+    if not percent or not float(percent[1]):
+        raise ValueError(f"{str(value)[:40]!r} is not a percentage above 0% and below 100%, such as 2.5%")
+    return float(percent[1]) / 100
+
+
+Percentage = Annotated[
+    float,
+    PlainValidator(_fraction),
+    PlainSerializer(lambda fraction: f"{round(fraction * 100, 4):g}%"),
+    WithJsonSchema({"type": "string", "pattern": r"^[0-9]+(\.[0-9]+)?%$"}),
+]
+"""People write `2%`, and the value is 0.02."""
+
+
 def share_of(share: int | str, total: int) -> int:
     """A percentage rounds down, but to no less than one, or a small pool could never be served."""
     if isinstance(share, int):
@@ -200,6 +216,12 @@ Version = Annotated[
 StepName = Annotated[
     Text,
     AfterValidator(_matching(r"[a-z][-a-z0-9]{0,29}", "a step's name: lower-case letters, digits and '-'")),
+]
+BenchmarkName = Annotated[
+    Text,
+    AfterValidator(
+        _matching(r"[a-z][-a-z0-9]{0,29}", "a name of up to 30 lower-case letters, digits and '-'")
+    ),
 ]
 StepVersion = Annotated[
     Text, AfterValidator(_matching(STEP_VERSION_PATTERN, "a version: letters, digits and . _ + ~ : -"))

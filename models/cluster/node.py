@@ -7,6 +7,7 @@ from models import keys
 from models.cluster.base import Slim, WithConditions, at
 from models.history import HistoryEntry, read_history
 from models.incident import Incident, read_incident
+from models.measurement import Measurement, read_measurements
 from models.readings import Reading, read_readings
 
 
@@ -65,6 +66,10 @@ class Node(WithConditions):
     @cached_property
     def readings(self) -> Mapping[str, Reading]:
         return read_readings(self.annotations.get(keys.READINGS))
+
+    @cached_property
+    def measurements(self) -> tuple[Measurement, ...]:
+        return read_measurements(self.annotations.get(keys.MEASUREMENTS))
 
     def has_labels(self, selector: Mapping[str, str]) -> bool:
         return selector.items() <= self.labels.items()

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from models.policy.benchmarks import Benchmark
 from models.policy.budget import BudgetPolicy
 from models.policy.drain import DrainPolicy
 from models.policy.host import DriverPolicy, HostPolicy, RebootPolicy, ValidationPolicy
@@ -11,7 +12,7 @@ from models.policy.remediation import RemediationPolicy
 from models.policy.scheduling import SchedulingPolicy
 from models.policy.steps import Steps
 from models.policy.upgrade import UpgradePolicy
-from models.values import Input, Labels, Timeout, parse_duration
+from models.values import BenchmarkName, Input, Labels, Timeout, parse_duration
 
 OBSERVING = (
     "the policy is in observe mode, which refuses every disruption; "
@@ -35,6 +36,8 @@ class Policy(Input):
     driver: DriverPolicy = DriverPolicy()
     steps: Steps = {}
     """By name, what a rollout may change beside the driver. `kernel: {}` allows the built-in one."""
+    benchmarks: dict[BenchmarkName, Benchmark] = {}
+    """By name, what a rollout may measure."""
     host: HostPolicy = HostPolicy()
     reboot: RebootPolicy = RebootPolicy()
     validation: ValidationPolicy = ValidationPolicy()

@@ -89,6 +89,12 @@ spec:
                       type: string
                       description: The version to reach.
                 nullable: true
+              benchmarks:
+                type: array
+                description: Names from the policy's `benchmarks`, to run before and after the change, or in a test.
+                items:
+                  type: string
+                nullable: true
               onlyIf:
                 type: object
                 description: 'For `reboot`: take only the nodes that meet one of these conditions.'

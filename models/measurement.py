@@ -1,0 +1,72 @@
+"""What benchmarks have measured on a node, as it is kept on the node."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from models.times import Time
+from models.values import Record
+
+MOST_FIGURES = 16
+
+
+class Run(Record):
+    """The result of one Job. Exactly one of the three is set."""
+
+    figures: dict[str, float] | None = None
+    """By name. Each is positive and finite. A diagnostic that passed may have none."""
+    failure: str | None = None
+    """The program ran to its end, and says that the hardware failed."""
+    problem: str | None = None
+    """Why there is no result: it was skipped, unreadable, truncated or timed out."""
+
+
+class Comparison(Record):
+    """A node's runs after a change, judged against its runs before."""
+
+    verdict: Literal["passed", "regressed", "doubtful", "inconclusive"]
+    """`doubtful` asks for another run, and is never the last word."""
+    reason: str = ""
+    figure: str | None = None
+    """The figure that decided, which the next three are of."""
+    before: float | None = None
+    after: float | None = None
+    loss: float | None = None
+    """0.05 if it is 5% worse than before, and below zero if it is better."""
+
+
+class Measurement(Record):
+    """One benchmark under one claim."""
+
+    benchmark: str
+    token: str
+    upgrade: str | None = None
+    at: Time
+    """When the claim was granted."""
+    team: list[str] = []
+    """The nodes that ran it together, this one among them. Empty for a benchmark of one node."""
+    before: list[Run] = []
+    """Empty in a test, which changes nothing."""
+    runs: list[Run] = []
+    """After the change, or in a test."""
+    ready_for: str | None = None
+    """The Job for which it waits with its team."""
+    comparison: Comparison | None = None
+    blamed: bool = False
+    """Whether a test has given the node the fault `Slow` for it."""
+
+
+_MEASUREMENTS = TypeAdapter(tuple[Measurement, ...])
+
+
+def read_measurements(annotation: str | None) -> tuple[Measurement, ...]:
+    """Oldest first. A damaged annotation reads as a node that has not been measured."""
+    try:
+        return _MEASUREMENTS.validate_json(annotation) if annotation else ()
+    except ValidationError:
+        return ()
+
+
+def write_measurements(measurements: Sequence[Measurement]) -> str:
+    return _MEASUREMENTS.dump_json(tuple(measurements), exclude_defaults=True).decode()

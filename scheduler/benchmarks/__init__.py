@@ -1,0 +1,1 @@
+"""Reads what benchmarks print, and judges it."""
