@@ -8,7 +8,7 @@ import typer
 from cli.options import File, Format, Now, Output, PolicyFile, SnapshotFile, UpgradeArgument, Wait
 
 app = typer.Typer(
-    help="Plan, start and control upgrades, reboots and drains of many nodes.", no_args_is_help=True
+    help="Plan, start and control upgrades, reboots, drains and tests of many nodes.", no_args_is_help=True
 )
 
 Html = Annotated[

@@ -6,14 +6,14 @@ from types import MappingProxyType
 from typing import Literal
 
 DRIVER, KERNEL = "driver", "kernel"
-Action = Literal["upgrade", "reboot", "drain"]
+Action = Literal["upgrade", "reboot", "drain", "test"]
 
 
 class Goal(str):
     """Versions to reach, or an action. Claims and histories store it as text.
 
-    The text is `kernel=6.8.0-60,driver=580.65.06`, or `reboot`, `drain` or `release`. For a driver alone
-    it is the bare version, as in release 0.1.0.
+    The text is `kernel=6.8.0-60,driver=580.65.06`, or `reboot`, `drain`, `test` or `release`. For a
+    driver alone it is the bare version, as in release 0.1.0.
     """
 
     __slots__ = ()
@@ -52,12 +52,12 @@ class Goal(str):
         return f"{'the release of ' if back and self == DRAIN else ''}{self} {name}"
 
 
-REBOOT, DRAIN = Goal("reboot"), Goal("drain")
+REBOOT, DRAIN, TEST = Goal("reboot"), Goal("drain"), Goal("test")
 RELEASE = Goal("release")
 """The way back from a drain."""
 
 
 @lru_cache(maxsize=512)
 def _versions(text: str) -> Mapping[str, str]:
-    parts = () if text in ("", REBOOT, DRAIN, RELEASE) else (part.rpartition("=") for part in text.split(","))
+    parts = () if text in ("", REBOOT, DRAIN, TEST, RELEASE) else (part.rpartition("=") for part in text.split(","))
     return MappingProxyType({name or DRIVER: version for name, _, version in parts})

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
-from models.goal import DRIVER
+from models.goal import DRIVER, TEST
 from models.ledger import Purpose
 from models.times import Time
 from models.values import Record
@@ -29,6 +29,7 @@ class State(StrEnum):
     POWER_CYCLING = "power-cycling"
     REPLACING = "replacing"
     VALIDATING = "validating"
+    MEASURING = "measuring"
     KEPT = "kept"
     HELD = "held"
     QUARANTINED = "quarantined"
@@ -146,7 +147,11 @@ def _read_entry(stored: Any) -> HistoryEntry | None:
 
 def append_history(annotation: str | None, entry: HistoryEntry) -> str:
     """The earlier entries stay as they were stored, whatever we can read of them."""
-    entries = [*_stored_entries(annotation or ""), entry.model_dump(mode="json", exclude_defaults=True)]
+    entries = _stored_entries(annotation or "")
+    if entry.target == TEST:
+        # Tests repeat on a schedule, and would push out what rollbacks and repairs go by.
+        entries = [each for each in entries if not (isinstance(each, dict) and each.get("target") == TEST)]
+    entries.append(entry.model_dump(mode="json", exclude_defaults=True))
     return _LIST.dump_json(entries[-KEPT:]).decode()
 
 

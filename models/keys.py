@@ -99,6 +99,10 @@ CHECKPOINT_REQUESTED = "gpurefit/checkpoint-requested"
 CHECKPOINT_DONE = "gpurefit/checkpoint-done"
 
 
+# The value of HOLD on a node that has just joined.
+NEW_NODE_HOLD = "it is new, and has yet to pass its benchmarks"
+
+
 def upgrade_id(upgrade: str) -> str:
     return f"upgrade/{upgrade}"
 

@@ -9,6 +9,7 @@ from models.times import Time
 from models.values import Record
 
 MOST_FIGURES = 16
+Stage = Literal["before", "after", "test"]
 
 
 class Run(Record):
@@ -40,8 +41,11 @@ class Measurement(Record):
     """One benchmark under one claim."""
 
     benchmark: str
+    definition: str = ""
+    """A digest of the Job and its reader. Figures of two definitions cannot be compared."""
     token: str
     upgrade: str | None = None
+    attempt: str | None = None
     at: Time
     """When the claim was granted."""
     team: list[str] = []
@@ -50,11 +54,30 @@ class Measurement(Record):
     """Empty in a test, which changes nothing."""
     runs: list[Run] = []
     """After the change, or in a test."""
-    ready_for: str | None = None
-    """The Job for which it waits with its team."""
+    ready_for: Stage | None = None
+    """The stage for which it waits with its team."""
+    finished: Stage | None = None
     comparison: Comparison | None = None
     blamed: bool = False
     """Whether a test has given the node the fault `Slow` for it."""
+
+
+class BenchmarkResult(Record):
+    """One node's latest result of one benchmark, as people are shown it."""
+
+    node: str
+    benchmark: str
+    verdict: str
+    """Of a change: passed, regressed or inconclusive. Of a test: good, slow, undecided or open."""
+    reason: str = ""
+    figure: str | None = None
+    before: float | None = None
+    """In a test, the usual figure of its like."""
+    after: float | None = None
+    loss: float | None = None
+    runs_before: list[float] = []
+    runs_after: list[float] = []
+    partners: list[str] = []
 
 
 _MEASUREMENTS = TypeAdapter(tuple[Measurement, ...])

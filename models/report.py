@@ -4,12 +4,16 @@ from datetime import datetime
 from typing import Literal
 
 from models.history import Outcome
+from models.measurement import BenchmarkResult
 from models.plan import JobHit
 from models.upgrade import Phase
 from models.values import Duration, Record
 
-NodeOutcome = Outcome | Literal["reverted", "active", "waiting", "blocked", "not-taken", "unknown"]
-"""`reverted` is by `upgrade rollback`, whereas `rolled-back` follows a node's own failure."""
+NodeOutcome = Outcome | Literal["reverted", "active", "waiting", "blocked", "not-taken", "unknown", "good", "slow", "undecided"]
+"""`reverted` is by `upgrade rollback`, whereas `rolled-back` follows a node's own failure.
+
+The last three are a test's verdicts.
+"""
 
 
 class Try(Record):
@@ -53,3 +57,4 @@ class Report(Record):
     """While it runs: the jobs on the nodes that it has yet to empty."""
     racks: dict[str, list[str]] = {}
     warnings: list[str] = []
+    benchmarks: list[BenchmarkResult] = []

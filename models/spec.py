@@ -17,12 +17,11 @@ from models.values import (
     Moment,
     Name,
     NodeName,
-    Share,
+    SomeShare,
     StepName,
     StepVersion,
     Timeout,
     Version,
-    share_of,
 )
 
 EDITABLE = {"deadline", "max_unavailable", "start_at"}
@@ -97,7 +96,7 @@ class UpgradeSpec(Input):
     name: Name
     """Names the rollout; its workflow ID is `upgrade/<name>`."""
     action: Action = unless_given("upgrade")
-    """`upgrade` reaches `version` and `steps`. `drain` empties all its nodes together, and holds them."""
+    """`upgrade` reaches `version` and `steps`. `drain` empties all its nodes together. `test` measures."""
     version: Version | None = unless_given(None)
     """The driver version to reach."""
     steps: StepSpecs = unless_given([])
@@ -106,6 +105,8 @@ class UpgradeSpec(Input):
         []
     )
     """Names from the policy's `benchmarks`, to run before and after the change, or in a test."""
+    take_busy: bool = unless_given(False)
+    """For `test`: drain the nodes that have work. Otherwise it takes idle ones, and gives way to jobs."""
     only_if: RebootCondition | None = unless_given(None)
     """For `reboot`: take only the nodes that meet one of these conditions."""
     node_selector: Labels = {}
@@ -114,7 +115,7 @@ class UpgradeSpec(Input):
     """Further conditions on their labels, as in a Kubernetes label selector."""
     nodes: Annotated[list[NodeName], Field(min_length=1)] | None = unless_given(None)
     """Their names. A node must meet all the selectors that are given."""
-    max_unavailable: Share | None = None
+    max_unavailable: SomeShare | None = None
     """A count, or a percentage of the selected nodes. It can only tighten the policy's budget."""
     canary: Canary | None = None
     start_at: Moment | None = unless_given(None)
@@ -133,17 +134,15 @@ class UpgradeSpec(Input):
         return goal_of(self.version, self.steps) or Goal(self.action)
 
     @property
+    def gives_way(self) -> bool:
+        """Whether it evicts nothing, and lets go of a node that a job wants."""
+        return self.action == "test" and not self.take_busy
+
+    @property
     def is_plain(self) -> bool:
         """Whether release 0.1.0 can read it."""
         newer = self.steps or self.match_expressions or self.nodes or self.start_at or self.approval
         return bool(self.version) and not (newer or self.benchmarks or isinstance(self.deadline, datetime))
-
-    @field_validator("max_unavailable")
-    @classmethod
-    def _allows_a_node(cls, share: int | str | None) -> int | str | None:
-        if share is not None and not share_of(share, 1):
-            raise ValueError("must allow at least one node")
-        return share
 
     @field_validator("node_selector", mode="before")
     @classmethod
@@ -161,7 +160,13 @@ class UpgradeSpec(Input):
             strays |= {"version": self.version, "steps": self.steps}
         if self.action != "reboot":
             strays |= {"onlyIf": self.only_if}
-        if self.action == "drain":
+        if self.action != "test":
+            strays |= {"takeBusy": self.take_busy}
+        elif not self.benchmarks:
+            raise ValueError("benchmarks: a test needs at least one of the policy's")
+        if self.action in ("drain", "reboot"):
+            strays |= {"benchmarks": self.benchmarks}
+        if self.action in ("drain", "test"):
             strays |= {"canary": self.canary, "first": self.first}
         if stray := next((key for key, value in strays.items() if value), None):
             raise ValueError(f"{stray}: does not go with `action: {self.action}`")

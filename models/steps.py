@@ -9,6 +9,7 @@ from models.goal import Goal
 from models.history import Outcome
 from models.incident import Incident
 from models.ledger import Claim, Purpose
+from models.measurement import Stage
 from models.policy import Policy
 from models.policy.host import Vendor
 from models.policy.steps import Reboot
@@ -27,6 +28,8 @@ class Limits(Record):
     validation: Duration
     test: Duration | None = None
     evidence: Duration = timedelta(minutes=2)
+    measure: Duration | None = unless_given(None)
+    """For all the runs of one stage, and the wait for the team."""
 
     @classmethod
     def of(cls, policy: Policy, vendor: Vendor | None = None) -> "Limits":
@@ -63,6 +66,10 @@ class Ticket(Record):
     """A repair's rungs so far. They tell the tasks of one rung from those of the next, within one boot."""
     steps_before: dict[str, str] = unless_given({})
     """The versions that the goal's steps had when the node was inspected."""
+    benchmarks: dict[str, list[str]] = unless_given({})
+    """Those to run under this claim, each with its team of nodes. A benchmark of one node has none."""
+    gives_way: bool = unless_given(False)
+    """Whether it is a test that evicts nothing, and ends when a job wants the node."""
 
 
 class NodeUpgradeSpec(Input):
@@ -150,6 +157,7 @@ class Step(Record):
     changes: list[Change] = unless_given([])
     expected: dict[str, str] = unless_given({})
     """By step, the versions that must be in effect."""
+    stage: Stage | None = unless_given(None)
 
 
 class StepDetails(TypedDict, total=False):
@@ -162,6 +170,11 @@ class StepDetails(TypedDict, total=False):
     releasing: bool
     changes: list[Change]
     expected: dict[str, str]
+    stage: Stage
+
+
+class MeasureStep(Step):
+    stage: Stage
 
 
 class InstallStep(Step):

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from models.measurement import BenchmarkResult
 from models.spec import Canary as Canary
 from models.spec import UpgradeSpec as UpgradeSpec
 from models.values import Record
@@ -49,6 +50,8 @@ class UpgradeStatus(Record):
     blocked: list[NodeNote] = []
     skipped: list[NodeNote] = []
     failed: list[NodeNote] = []
+    benchmarks: list[BenchmarkResult] = Field(default=[], exclude_if=lambda results: not results)
+    """Only the command line fills this in, from the nodes."""
 
     @property
     def finished(self) -> bool:

@@ -162,6 +162,15 @@ def share_of(share: int | str, total: int) -> int:
     return max(int(round(percent * total, 6) // 100), 1) if percent else 0
 
 
+def _allows_a_node(share: int | str) -> int | str:
+    if not share_of(share, 1):
+        raise ValueError("must allow at least one node")
+    return share
+
+
+SomeShare = Annotated[Share, AfterValidator(_allows_a_node)]
+
+
 def _as_text(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()

@@ -23,14 +23,13 @@ from scheduler.reports.node_rollout import shown_status, status_of
 from scheduler.rollout.admission import start_refusal
 from scheduler.rollout.node_rollouts import deletion_step, followed, has_started, record_of, spec_of
 from worker.surprises import surviving
-from workflows.calling import HEARTBEAT_TIMEOUT
+from worker.starting import start, RPC_PATIENCE
 
 log = logging.getLogger(__name__)
 
 _REST_SECONDS = 0.25
 _LOOK_EVERY = timedelta(seconds=2)
 _START_EVERY = timedelta(seconds=30)
-_RPC_PATIENCE = timedelta(seconds=10)
 
 
 class NodeRollouts:
@@ -102,8 +101,8 @@ class NodeRollouts:
                     await self._open(spec, memo={"source": item.uid})
                 self._started[item.uid, item.generation] = now()
             workflow = self._temporal.get_workflow_handle(keys.upgrade_id(item.name))
-            if (await workflow.describe(rpc_timeout=_RPC_PATIENCE)).status == WorkflowExecutionStatus.FAILED:
-                await workflow.result(rpc_timeout=_RPC_PATIENCE)
+            if (await workflow.describe(rpc_timeout=RPC_PATIENCE)).status == WorkflowExecutionStatus.FAILED:
+                await workflow.result(rpc_timeout=RPC_PATIENCE)
         except WorkflowFailureError as error:
             return str(getattr(error.cause, "message", error))
         except RPCError as error:
@@ -127,7 +126,7 @@ class NodeRollouts:
         """Its workflow may have begun without being in the ledger yet, and would then run on unowned."""
         try:
             found = await self._temporal.get_workflow_handle(keys.upgrade_id(item.name)).describe(
-                rpc_timeout=_RPC_PATIENCE
+                rpc_timeout=RPC_PATIENCE
             )
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:
@@ -141,17 +140,8 @@ class NodeRollouts:
     async def _open(
         self, spec: UpgradeSpec, memo: dict[str, str] | None = None, signal: str | None = None
     ) -> None:
-        await self._temporal.start_workflow(
-            "DriverUpgrade",
-            spec,
-            id=keys.upgrade_id(spec.name),
-            task_queue=keys.TASK_QUEUE,
-            task_timeout=HEARTBEAT_TIMEOUT,
-            static_summary=f"To {spec.goal.words}",
-            memo=memo,
-            start_signal=signal,
-            rpc_timeout=_RPC_PATIENCE,
-        )
+        workflow_id, summary = keys.upgrade_id(spec.name), f"To {spec.goal.words}"
+        await start(self._temporal, "DriverUpgrade", spec, workflow_id, summary, memo=memo, signal=signal)
 
     async def _patch(self, item: NodeRollout, part: str, metadata: Json, **rest: Json) -> NodeRollout:
         patch = {"metadata": metadata | {"resourceVersion": item.resource_version}, **rest}

@@ -12,6 +12,7 @@ from activities.node.claim import ClaimActivities
 from activities.node.cordon import CordonActivities
 from activities.node.drain import DrainActivities
 from activities.node.hold import HoldActivities
+from activities.node.measure import MeasureActivities
 from activities.node.prepare import PrepareActivities
 from activities.node.reboot import RebootActivities
 from activities.node.release import ReleaseActivities
@@ -30,11 +31,13 @@ from activities.rollout.turns import RolloutActivities
 from kube.cluster import Cluster
 from worker.alert_receiver import receive_alerts
 from worker.fault_watcher import FaultWatcher
+from worker.new_nodes import gate_new_nodes
 from worker.node_rollouts import follow_node_rollouts
 from worker.notifier import notify
 from worker.pod_watcher import PodWatcher
 from worker.repair_starter import RepairStarter
 from worker.restorer import restore
+from worker.scheduled_tests import start_scheduled_tests
 from workflows.driver_upgrade import DriverUpgrade
 from workflows.node_maintenance import NodeMaintenance
 from workflows.node_remediation import NodeRemediation
@@ -52,6 +55,7 @@ _ACTIVITIES: list[type[Activities]] = [
     HoldActivities,
     IncidentActivities,
     InstallActivities,
+    MeasureActivities,
     NotifyActivities,
     PodInitActivities,
     PrepareActivities,
@@ -85,6 +89,8 @@ WATCHERS: list[Callable[[Cluster, Client], Coroutine[None, None, None]]] = [
     _watch_pods,
     restore,
     follow_node_rollouts,
+    start_scheduled_tests,
+    gate_new_nodes,
 ]
 
 # The sandbox imports `workflows` anew for each run, and refuses the clock and random numbers there. Our other

@@ -24,7 +24,7 @@ from scheduler.fleet.gates import repairs_enforced, repairs_halted
 from scheduler.fleet.node_state import awaits_repair
 from scheduler.placement.candidates import candidate_of
 from worker.surprises import surviving
-from workflows.calling import HEARTBEAT_TIMEOUT
+from worker.starting import start
 
 log = logging.getLogger(__name__)
 
@@ -109,12 +109,5 @@ class RepairStarter:
     async def _start(self, name: str) -> None:
         if name in self._waiting:
             with suppress(WorkflowAlreadyStartedError):
-                await self._temporal.start_workflow(
-                    "NodeRemediation",
-                    RemediationSpec.model_construct(node=name, incident=self._waiting[name]),
-                    id=keys.remediation_id(name),
-                    task_queue=keys.TASK_QUEUE,
-                    task_timeout=HEARTBEAT_TIMEOUT,
-                    static_summary=f"repair {name}",
-                    rpc_timeout=timedelta(seconds=10),
-                )
+                spec = RemediationSpec.model_construct(node=name, incident=self._waiting[name])
+                await start(self._temporal, "NodeRemediation", spec, keys.remediation_id(name), f"repair {name}")

@@ -13,6 +13,7 @@ from activities.errors import Failed, Faulted, Halted, StepError, Withdrawn
 from activities.node.claim import ClaimActivities
 from activities.node.cordon import CordonActivities
 from activities.node.drain import DrainActivities
+from activities.node.measure import MeasureActivities
 from activities.node.prepare import PrepareActivities
 from activities.node.reboot import RebootActivities
 from activities.node.release import ReleaseActivities
@@ -20,6 +21,7 @@ from activities.node.validate import ValidateActivities
 from activities.rollout.install import InstallActivities
 from models.history import Outcome
 from models.ledger import Purpose
+from models.measurement import Stage
 from models.steps import ClaimRequest, NodeStatus, Release, Step, StepDetails, Ticket, Validated
 from workflows.calling import Argument, Result, call, call_brief
 
@@ -96,6 +98,10 @@ class NodeWorkflow:
     async def validate_and_return(self, reason: str) -> None:
         await self.cordon()
         await self.validate(releasing=True)
+        try:
+            await self.measure("test")
+        except Failed as failure:
+            return self.conclude(Outcome.QUARANTINED, failure.message)
         self.conclude(Outcome.RELEASED, reason)
 
     async def prepare(self, version: str | None = None) -> None:
@@ -135,6 +141,13 @@ class NodeWorkflow:
     async def run_test_job(self) -> None:
         if limit := self.ticket.limits.test:
             await self.step("test", ValidateActivities.run_test_job, limit)
+
+    async def measure(self, stage: Stage) -> None:
+        """Runs the ticket's benchmarks, if it has any. A node that fails them does not count as validated."""
+        if limit := self.ticket.limits.measure:
+            validated, self.validated = self.validated, None
+            await self.step("measure", MeasureActivities.measure, limit, stage=stage)
+            self.validated = validated
 
     async def step(
         self,

@@ -104,6 +104,8 @@ class NodeRemediation(NodeWorkflow):
             await self.step("test", RepairTestActivities.run_repair_test, plan.test_limit, prescription=plan)
         elif plan.drain or self.ticket.changed:
             await self.run_test_job()
+        if plan.drain or self.ticket.changed:
+            await self.measure("test")
         self.validated = validated
         if plan.rung == "recheck":
             return self.conclude(Outcome.CLEARED, f"{plan.faults or 'the fault'} cleared by itself")

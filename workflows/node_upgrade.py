@@ -8,7 +8,7 @@ from activities.rollout.install import InstallActivities
 from activities.rollout.readings import READING_TIME
 from activities.rollout.steps import StepActivities
 from models import keys
-from models.goal import DRAIN, DRIVER, REBOOT, RELEASE, Goal
+from models.goal import DRAIN, DRIVER, REBOOT, RELEASE, TEST, Goal
 from models.history import Outcome
 from models.steps import Change, Inspection, NodeStatus, NodeUpgradeSpec
 from scheduler.rollout.changes import driver_change, so_far, undo_refusal, undone, with_reboots
@@ -33,6 +33,8 @@ class NodeUpgrade(NodeWorkflow):
                 await self.drain_and_hold(keys.drain_hold(ticket.claim.upgrade or ""))
             elif spec.goal == RELEASE:
                 await self.validate_and_return(f"released by upgrade {ticket.claim.upgrade}")
+            elif spec.goal == TEST:
+                await self.test()
             elif spec.goal != REBOOT:
                 await self.upgrade(spec.goal)
             elif reason := (await self.inspect_steps()).reboot_not_needed:
@@ -47,14 +49,25 @@ class NodeUpgrade(NodeWorkflow):
             return self.conclude(Outcome.UNCHANGED, f"already at {goal}")
         await self.prepare_for(changes)
         await self.cordon()
+        if self.ticket.benchmarks:
+            await self.drain(stop_operands=False)
+            await self.measure("before")
         await self.drain()
         try:
             await self.make(changes, goal)
+            await self.measure("after")
             self.conclude(Outcome.UPGRADED, f"{goal.words} is validated")
         except Failed as failure:
             await self.roll_back(goal, failure)
         except (Abandoned, Withdrawn) as error:
             raise type(error)(error.message + so_far(self.given)) from None
+
+    async def test(self) -> None:
+        await self.cordon()
+        if not self.ticket.gives_way:
+            await self.drain(stop_operands=False)
+        await self.measure("test")
+        self.conclude(Outcome.UNCHANGED, f"it ran {', '.join(self.ticket.benchmarks)}")
 
     async def make(self, changes: list[Change], goal: Goal) -> None:
         self.begun, self.given = [], []

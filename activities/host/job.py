@@ -1,5 +1,6 @@
 """Jobs from the policy's templates: tests on a node, and requests made about it from elsewhere."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 
 from activities.claimed import ClaimedNode
@@ -50,7 +51,7 @@ class NodeJob:
     async def start_elsewhere(self, node: Node, spec: Json) -> None:
         """One pod and no second try: the request may not be safe to make twice."""
         spec = deepcopy(spec) | {"backoffLimit": 0}
-        spec["template"]["spec"].setdefault("affinity", _by_name("NotIn", node))
+        spec["template"]["spec"].setdefault("affinity", on_nodes([node.name], "NotIn"))
         spec["template"]["spec"]["restartPolicy"] = "Never"
         await self._start(node, spec, {})
 
@@ -65,7 +66,7 @@ class NodeJob:
 
 def placed_on(node: Node, spec: Json) -> Json:
     spec = deepcopy(spec)
-    spec["template"]["spec"] |= {"tolerations": [{"operator": "Exists"}], "affinity": _by_name("In", node)}
+    spec["template"]["spec"] |= {"tolerations": [{"operator": "Exists"}], "affinity": on_nodes([node.name])}
     spec.setdefault("backoffLimit", 0)
     return spec
 
@@ -83,6 +84,7 @@ def job_manifest(name: str, labels: dict[str, str], node: Node, spec: Json, env:
     return {"metadata": {"name": name, "labels": labels}, "spec": spec}
 
 
-def _by_name(operator: str, node: Node) -> Json:
-    term = {"matchFields": [{"key": "metadata.name", "operator": operator, "values": [node.name]}]}
-    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+def on_nodes(names: Sequence[str], operator: str = "In") -> Json:
+    """A term can name only one node."""
+    terms = [{"matchFields": [{"key": "metadata.name", "operator": operator, "values": [each]}]} for each in names]
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}

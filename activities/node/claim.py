@@ -11,10 +11,12 @@ from activities.errors import Abandoned, Refused
 from kube.cluster import Cluster
 from models.cluster.node import Node
 from models.document import InputError
+from models.goal import TEST
 from models.ledger import Claim, Ledger, WaitingRequest
 from models.policy import OBSERVING
 from models.steps import ClaimRequest, Limits, Ticket
 from scheduler.claims.admission import claim_refusal, gpu_node, request_refusal
+from scheduler.claims.benchmarking import benchmarks_for, time_to_measure
 from scheduler.claims.holding import claim_withdrawn
 from scheduler.drain.faulty import with_faulty_node_limits
 from scheduler.fleet.gates import claim_halted, may_write
@@ -117,13 +119,20 @@ def node_to_work_on(cluster: Cluster, name: str) -> Node:
 def ticket_for(cluster: Cluster, name: str, claim: Claim) -> Ticket:
     policy, node = cluster.policy, cluster.snapshot.nodes.get(name)
     backend = backend_of(cluster.snapshot, policy, node) if node else None
+    limits = Limits.of(
+        with_faulty_node_limits(policy) if claim.purpose == "repair" else policy,
+        vendor_of(cluster.snapshot, node) if node else None,
+    )
+    ledger = cluster.ledger.cached
+    benchmarks = benchmarks_for(cluster.snapshot, policy, ledger, node, claim) if node else {}
+    limits.measure = time_to_measure(policy, benchmarks, limits)
+    record = ledger.upgrades.get(claim.upgrade or "")
     return Ticket(
         node=name,
         claim=claim,
-        limits=Limits.of(
-            with_faulty_node_limits(policy) if claim.purpose == "repair" else policy,
-            vendor_of(cluster.snapshot, node) if node else None,
-        ),
+        limits=limits,
+        benchmarks=benchmarks,
+        gives_way=claim.goal == TEST and not (record and record.spec.take_busy),
         previous=driver_version(node, policy) if node else None,
         changed=bool(node and node.changed),
         roll_back=bool(backend and backend.rolls_back_one_node and policy.upgrade.on_failure == "rollback"),

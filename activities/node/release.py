@@ -25,7 +25,7 @@ from scheduler.fleet.gates import may_write
 from scheduler.rollout.sharing import kept_if_wanted
 
 TASK_EXIT = timedelta(minutes=2)
-_HARMLESS = ("prepare", "probe", "read", "evidence", "identify")
+_HARMLESS = ("prepare", "probe", "read", "evidence", "identify", "benchmark")
 
 
 class ReleaseActivities(Activities):

@@ -1,6 +1,7 @@
 """The fleet's side of an upgrade: entering it, taking commands, and claiming its next nodes."""
 
 from datetime import timedelta
+from functools import partial
 from uuid import uuid4
 
 from temporalio import activity
@@ -29,6 +30,7 @@ from scheduler.rollout.node_rollouts import repeat_refusal
 from scheduler.rollout.rate_limit import limit_start_rate
 from scheduler.rollout.sharing import declined
 from scheduler.rollout.state import Rollout
+from scheduler.rollout.testing import blaming
 
 # A change of phase is reported at once; mere details no more often than this.
 DETAILS_EVERY = timedelta(seconds=3)
@@ -91,6 +93,7 @@ class RolloutActivities(Activities):
                     await self._retarget(rollout)
                     continue
                 await self._decline(rollout)
+                await self._blame(rollout)
                 result = self._result(turn, ledger, rollout)
                 if result.status.finished:
                     return result
@@ -146,6 +149,12 @@ class RolloutActivities(Activities):
         for node in rollout.declined if may_write(cluster.policy) else ():
             async with stalling(cluster, node):
                 await cluster.nodes.change(cluster.snapshot.nodes.get(node), decide)
+
+    async def _blame(self, rollout: Rollout) -> None:
+        cluster = self.cluster
+        for blame in rollout.blamed if may_write(cluster.policy) else ():
+            async with stalling(cluster, blame.node):
+                await cluster.nodes.change(cluster.snapshot.nodes.get(blame.node), partial(blaming, blame=blame))
 
     async def _pause(self, spec: UpgradeSpec, reason: str) -> None:
         def decide(ledger: Ledger) -> Ledger:

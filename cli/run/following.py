@@ -12,6 +12,7 @@ from cli.views.upgrade import UpgradeView, progress_display
 from kube.cluster import Cluster
 from models.upgrade import UpgradeRecord, UpgradeStatus
 from scheduler.common.text import counted
+from scheduler.reports.benchmarks import benchmark_results
 from scheduler.rollout.all_or_none import result_now
 from scheduler.rollout.assessment import assess
 
@@ -43,15 +44,11 @@ async def attach(cluster: Cluster, name: str, output: Format, *, until_idle: boo
 
 def view_of(cluster: Cluster, record: UpgradeRecord) -> UpgradeView:
     now = datetime.now(UTC)
-    rollout = assess(cluster.snapshot, cluster.policy, cluster.ledger.cached, record, now)
-    return UpgradeView(
-        result_now(cluster.snapshot, cluster.policy, cluster.ledger.cached, record) or rollout.status(),
-        rollout,
-        cluster.snapshot,
-        cluster.policy,
-        now,
-        cluster.ledger.cached,
-    )
+    snapshot, policy, ledger = cluster.snapshot, cluster.policy, cluster.ledger.cached
+    rollout = assess(snapshot, policy, ledger, record, now)
+    status = result_now(snapshot, policy, ledger, record) or rollout.status()
+    status = status.model_copy(update={"benchmarks": benchmark_results(snapshot, policy, ledger, record)})
+    return UpgradeView(status, rollout, snapshot, policy, now, ledger)
 
 
 def exit_unless_well(ending: UpgradeStatus, strict: bool, *, releasing: bool = False) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from cli.views.benchmarks import Plot
 from cli.views.looks import Look
 from cli.views.tables import Table, clipped
 from cli.views.text import printable
@@ -43,6 +44,7 @@ class Page:
     tables: list[Table]
     nodes: Table
     """Its first column is the node's name; the map links to its rows."""
+    plots: Sequence[Plot] = ()
 
 
 def rack_map(racks: Mapping[str, Sequence[str]], tiles: Iterable[Tile]) -> RackMap:

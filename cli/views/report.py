@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from statistics import median
 
+from cli.views.benchmarks import plots, results_table
 from cli.views.looks import Look
 from cli.views.page import Page, Tile, rack_map
 from cli.views.tables import Table, clipped, clock, jobs_table, owners_table, print_facts, print_list
@@ -23,6 +24,8 @@ _LOOKS = {
         Look("bad", "H", "handed-over"),
         Look("bad", "R", "rolled-back"),
         Look("bad", "G", "given-back"),
+        Look("bad", "S", "slow"),
+        Look("bad", "?", "undecided"),
         Look("bad", "!", "blocked"),
         Look("busy", ">", "active"),
         Look("absent", "-", "skipped"),
@@ -32,6 +35,7 @@ _LOOKS = {
         Look("good", "✓", "upgraded"),
         Look("good", "✓", "rebooted"),
         Look("good", "✓", "held"),
+        Look("good", "✓", "good"),
         Look("good", "<", "released"),
         Look("good", "<", "reverted"),
         Look("good", "=", "unchanged"),
@@ -44,6 +48,7 @@ def print_report(report: Report) -> None:
     say(_title(report))
     print_facts(_facts(report))
     _nodes_table("Nodes", sorted(report.nodes, key=lambda node: _RANKS.get(node.outcome, 0))).print()
+    results_table(report.benchmarks).print()
     jobs_table("Jobs on the nodes still to be emptied", report.jobs_ahead).print()
     print_list("Warnings", report.warnings)
 
@@ -66,7 +71,8 @@ def report_page(report: Report) -> Page:
         timeline=timeline(
             [(node.node, _spans(node, end)) for node in taken], report.started_at, end, report.deadline
         ),
-        tables=[owners_table(jobs), jobs_table("Jobs on the nodes still to be emptied", jobs)],
+        plots=plots(report.benchmarks),
+        tables=[results_table(report.benchmarks, bars=False), owners_table(jobs), jobs_table("Jobs on the nodes still to be emptied", jobs)],
         nodes=_nodes_table("Every node", report.nodes),
     )
 

@@ -15,9 +15,11 @@ from rich.table import Table
 from rich.text import Text
 
 from cli.options import Format
+from cli.views.benchmarks import results_table
 from cli.views.text import print_json, printable, say
 from models.goal import Goal
 from models.ledger import Ledger
+from models.measurement import BenchmarkResult
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeStatus
@@ -33,6 +35,7 @@ _LOOKS = {
     "installing": ("I", "bold blue"),
     "rebooting": ("R", "bold magenta"),
     "validating": ("V", "bold yellow"),
+    "measuring": ("M", "bold yellow"),
     "waiting": ("·", "bright_black"),
     "blocked": ("!", "bold yellow"),
     "skipped": ("-", "bright_black"),
@@ -56,11 +59,12 @@ class UpgradeView:
         console = Console()
         if console.is_terminal:
             console.print(self.render(rows=None))
-            return
-        say(self.headline())
-        say(self.progress())
-        for kind, nodes, reason in self.groups():
-            say(f"{kind:8} {', '.join(nodes)}: {reason}")
+        else:
+            say(self.headline())
+            say(self.progress())
+            for kind, nodes, reason in self.groups():
+                say(f"{kind:8} {', '.join(nodes)}: {reason}")
+        results_table(self.status.benchmarks).print()
 
     def headline(self) -> str:
         status = self.status
@@ -150,8 +154,15 @@ def progress_display(output: Format) -> Iterator[Callable[[UpgradeView, bool], N
     if output == Format.JSON:
         yield lambda view, last: print_json(view.status) if last else None
     elif console.is_terminal and not console.is_dumb_terminal:
+        results: list[BenchmarkResult] = []
+
+        def show(view: UpgradeView, _: bool) -> None:
+            live.update(view.render(), refresh=True)
+            results[:] = view.status.benchmarks
+
         with Live(console=console, auto_refresh=False) as live:
-            yield lambda view, _: live.update(view.render(), refresh=True)
+            yield show
+        results_table(results).print()
     else:
         yield _Lines().show
 

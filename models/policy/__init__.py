@@ -1,6 +1,8 @@
 """The policy: everything the engine may do. Every key has a default."""
 
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from models.policy.benchmarks import Benchmark
 from models.policy.budget import BudgetPolicy
@@ -11,6 +13,7 @@ from models.policy.pod_init import PodInitPolicy
 from models.policy.remediation import RemediationPolicy
 from models.policy.scheduling import SchedulingPolicy
 from models.policy.steps import Steps
+from models.policy.testing import TestingPolicy
 from models.policy.upgrade import UpgradePolicy
 from models.values import BenchmarkName, Input, Labels, Timeout, parse_duration
 
@@ -38,6 +41,7 @@ class Policy(Input):
     """By name, what a rollout may change beside the driver. `kernel: {}` allows the built-in one."""
     benchmarks: dict[BenchmarkName, Benchmark] = {}
     """By name, what a rollout may measure."""
+    testing: TestingPolicy = TestingPolicy()
     host: HostPolicy = HostPolicy()
     reboot: RebootPolicy = RebootPolicy()
     validation: ValidationPolicy = ValidationPolicy()
@@ -46,3 +50,16 @@ class Policy(Input):
     notify: NotifyPolicy = NotifyPolicy()
     sweep_interval: Timeout = parse_duration("30s")
     """How often claims are checked for an owner that was terminated."""
+
+    @model_validator(mode="after")
+    def _tests_can_run(self) -> Self:
+        testing = self.testing
+        uses = [("newNodes", testing.new_nodes, 1), ("repairedNodes", testing.repaired_nodes, 1)]
+        uses += [(f"schedules.{name}", each.benchmarks, 2) for name, each in testing.schedules.items()]
+        for key, names, most in uses:
+            for name in names:
+                if name not in self.benchmarks:
+                    raise ValueError(f"testing.{key}: `benchmarks` defines no {name}")
+                if (size := self.benchmarks[name].nodes) > most:
+                    raise ValueError(f"testing.{key}: {name} takes {size} nodes, and the most here is {most}")
+        return self

@@ -24,5 +24,7 @@ class UpgradePolicy(Input):
     """Taint waiting nodes PreferNoSchedule, so that new and evicted pods prefer upgraded ones."""
     close_ahead: Duration = parse_duration("4h")
     """How long before a drain's `startAt` its nodes are tainted NoSchedule, so that their work runs out."""
+    benchmark_nodes: Literal["canaries", "all"] = "canaries"
+    """Which nodes run a spec's `benchmarks` before and after. A spec without a canary measures all."""
     require_approval: bool = False
     """Whether every rollout waits for `gpurefit rollout approve`, as if its spec set `approval`."""

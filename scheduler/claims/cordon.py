@@ -44,7 +44,7 @@ def decide_cordon(
     incident = ticket.incident or (node.incident if parked else None)
     labels, annotations = opt_out(node)
     our_cordon = not node.unschedulable or (parked and keys.CORDONED in node.annotations)
-    state, taints = _first_step(snapshot, policy, claim, node, now)
+    state, taints = _first_step(snapshot, policy, ticket, node, now)
     return NodeChange(
         unschedulable=True,
         labels=labels | {keys.STATE: state},
@@ -77,11 +77,12 @@ def _baseline(snapshot: Snapshot, policy: Policy, ticket: Ticket, node: Node) ->
 
 
 def _first_step(
-    snapshot: Snapshot, policy: Policy, claim: Claim, node: Node, now: datetime
+    snapshot: Snapshot, policy: Policy, ticket: Ticket, node: Node, now: datetime
 ) -> tuple[State, Mapping[str, Taint | None]]:
     """An upgrade's drain follows at once if nothing forbids it, and so can share this write."""
-    driver = claim.goal.driver
-    if not driver or node_refusal(snapshot, policy, node, driver):
+    driver = ticket.claim.goal.driver
+    # A benchmark needs the operands.
+    if not driver or ticket.benchmarks or node_refusal(snapshot, policy, node, driver):
         return State.CORDONED, {}
     # A pod may be bound up to this moment. Only the host's barrier would take nothing away from it.
     on_host = backend_of(snapshot, policy, node).name == "host"

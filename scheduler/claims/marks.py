@@ -77,6 +77,6 @@ def tidy(node: Node) -> NodeChange | None:
     if node.token:
         return None
     if node.state and not node.unschedulable:
-        return back_in_service(node, {})
+        return back_in_service(node, {keys.SLOW: None})
     # NVIDIA's driver-manager writes back the labels that it found, even after we have let go.
     return operands_back(node, {}, {}) if lifted(node).labels else None

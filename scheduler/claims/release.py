@@ -23,7 +23,7 @@ _VOUCHED_FOR: dict[Outcome, tuple[Source, ...]] = {
     Outcome.REPAIRED: ("suspect",),
     Outcome.RELEASED: ("suspect", "alert"),
 }
-_KEPT_IN: dict[Source, str] = {"suspect": keys.SUSPECT, "alert": keys.ALERTS}
+_KEPT_IN: dict[Source, list[str]] = {"suspect": [keys.SUSPECT, keys.SLOW], "alert": [keys.ALERTS]}
 
 
 def may_return(node: Node | None, request: Release) -> bool:
@@ -69,7 +69,7 @@ def decide_release(
             reason += "; its power cycle was cut short, so the machine may be off"
 
     marks = CLAIM_MARKS | _history(node, request, outcome, reason, now)
-    marks |= {_KEPT_IN[source]: None for source in _VOUCHED_FOR.get(outcome, ())}
+    marks |= {key: None for source in _VOUCHED_FOR.get(outcome, ()) for key in _KEPT_IN[source]}
     if not node.annotations.get(keys.SUSPECT, "").startswith(f"{node.boot_id} "):
         marks[keys.SUSPECT] = None
 

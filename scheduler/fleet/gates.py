@@ -86,3 +86,12 @@ def version_refusal(policy: Policy, version: str) -> str | None:
             what, key = ("version:", name) if name == DRIVER else (f"steps: {name}", f"steps.{name}")
             return f"{what} {wanted} is not in the policy's {key}.allowedVersions ({', '.join(allowed)})"
     return None
+
+
+def benchmark_refusal(policy: Policy, spec: UpgradeSpec) -> str | None:
+    for name in spec.benchmarks:
+        if name not in policy.benchmarks:
+            return f"benchmarks: the policy defines no {name}; it has {some(policy.benchmarks, 10) or 'none'}"
+        if spec.action == "test" and (size := policy.benchmarks[name].nodes) > 2:
+            return f"benchmarks: {name} takes {size} nodes, and a test finds slow nodes by pairs"
+    return None

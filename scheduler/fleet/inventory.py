@@ -58,7 +58,7 @@ def inventory_problems(snapshot: Snapshot, policy: Policy, names: Collection[str
 def _fewer_than_their_like(snapshot: Snapshot, policy: Policy, names: Collection[str]) -> list[str]:
     """A node that joined without one of its GPUs has never had more, so only its peers show it."""
     problems = []
-    for kind in {_kind_of(snapshot.nodes[name]) for name in names} - {None}:
+    for kind in {kind_of(snapshot.nodes[name]) for name in names} - {None}:
         peers = [
             snapshot.nodes[name] for name in snapshot.find(_BY_KIND, kind) if in_fleet(snapshot, policy, name)
         ]
@@ -86,7 +86,7 @@ def _was_born_so(policy: Policy, node: Node, usual: int) -> bool:
     return not (unhealthy or resliced or keys.EXPECTED_GPUS in node.annotations)
 
 
-def _kind_of(node: Node) -> Hashable | None:
+def kind_of(node: Node) -> Hashable | None:
     """MIG may leave GPUs unused, so a node that has it is like only those that are divided alike."""
     labels = tuple(node.labels.get(key, "").removesuffix("-SHARED") for key in _KIND_OF_MACHINE)
     profiles = frozenset(mig_profile(node, name) for name in node.capacity if amount_of(node.capacity, name))
@@ -94,4 +94,4 @@ def _kind_of(node: Node) -> Hashable | None:
     return (labels, node.capacity.get("cpu"), slices) if any(labels) else None
 
 
-_BY_KIND: Index[Node, str] = Index(Node, _kind_of, lambda node: node.name)
+_BY_KIND: Index[Node, str] = Index(Node, kind_of, lambda node: node.name)

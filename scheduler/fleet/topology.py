@@ -44,7 +44,29 @@ def topology_problems(snapshot: Snapshot, policy: Policy, nodes: Collection[Node
 
 def racks(snapshot: Snapshot, policy: Policy, nodes: Collection[Node]) -> dict[str, list[str]]:
     """Node names by the level that most likely means a rack, for drawing a map."""
-    present = {label for node in nodes for label in node.labels}
+    label = next(iter(_level_labels(snapshot, policy, nodes)), "")
+    grouped: dict[str, list[str]] = {}
+    for rack, name in sorted((node.labels.get(label, ""), node.name) for node in nodes):
+        grouped.setdefault(rack, []).append(name)
+    return grouped
+
+
+def places(
+    snapshot: Snapshot, policy: Policy, nodes: Collection[Node]
+) -> dict[str, tuple[tuple[str, str], ...]]:
+    """Each node's levels and domains, the widest first. The level with fewer domains is the wider."""
+    labels = _level_labels(snapshot, policy, nodes)[::-1]
+    labels.sort(key=lambda label: len({node.labels.get(label) for node in nodes}))
+    levels = [(label, label.rpartition("/")[2]) for label in labels]
+    return {
+        node.name: tuple((level, node.labels[label]) for label, level in levels if label in node.labels)
+        for node in nodes
+    }
+
+
+def _level_labels(snapshot: Snapshot, policy: Policy, nodes: Collection[Node]) -> list[str]:
+    """Those that the nodes have, the likeliest to mean a rack first."""
+    present = set[str]().union(*(node.labels for node in nodes))
     candidates = [
         level_label(snapshot, policy.scheduling.together or "rack"),
         *sorted(label for label in present if label.endswith(("/rack", ".rack", "-rack"))),
@@ -54,14 +76,11 @@ def racks(snapshot: Snapshot, policy: Policy, nodes: Collection[Node]) -> dict[s
             for level in each.levels[::-1]
         ),
         *(level_label(snapshot, level) for level in _levels_in(policy)),
+        *policy.testing.levels,
         "nvidia.com/gpu.clique",
         "topology.kubernetes.io/zone",
     ]
-    label = next((each for each in candidates if each in present and each != HOSTNAME), "")
-    grouped: dict[str, list[str]] = {}
-    for rack, name in sorted((node.labels.get(label, ""), node.name) for node in nodes):
-        grouped.setdefault(rack, []).append(name)
-    return grouped
+    return [each for each in dict.fromkeys(candidates) if each in present and each != HOSTNAME]
 
 
 def _levels_in(policy: Policy) -> list[str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from models.cluster.node import Node
 from models.cluster.operators import ClusterPolicy, DeviceConfig, DriverObject, NvidiaDriver
-from models.goal import DRAIN, Goal
+from models.goal import DRAIN, TEST, Goal
 from models.plan import BackendNote
 from models.policy import Policy
 from models.policy.host import BackendName, Vendor
@@ -60,10 +60,10 @@ def objections(
 def goal_objections(
     snapshot: Snapshot, policy: Policy, nodes: Collection[str], goal: Goal
 ) -> list[Objection]:
-    """A goal without a driver still has the nodes cordoned, and unless it is a drain, may reboot them."""
+    """A goal without a driver still has the nodes cordoned, and unless it is a drain or a test, may reboot them."""
     if goal.driver:
         return objections(snapshot, policy, nodes, goal.driver)
-    return _grouped(zip(nodes, _against_the_work.each(snapshot, policy, nodes, goal == DRAIN), strict=True))
+    return _grouped(zip(nodes, _against_the_work.each(snapshot, policy, nodes, goal in (DRAIN, TEST)), strict=True))
 
 
 @remembered

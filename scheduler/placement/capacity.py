@@ -1,7 +1,7 @@
 """What one node has left, and whether a pod fits into it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from models.cluster.devices import DeviceClass
@@ -90,15 +90,15 @@ def capacity_of(snapshot: Snapshot, policy: Policy, name: str) -> NodeCapacity |
     return capacity_in_service(snapshot, policy, node)
 
 
-def capacity_in_service(snapshot: Snapshot, policy: Policy, node: Node) -> NodeCapacity:
-    """What the node would have free if it were Ready and not cordoned. Every unfinished pod counts."""
+def capacity_in_service(snapshot: Snapshot, policy: Policy, node: Node, pods: Iterable[Pod] | None = None) -> NodeCapacity:
+    """What the node would have free if it were Ready and not cordoned. By default, all its pods count."""
     name = node.name
     free = {resource: quantity(amount) or 0 for resource, amount in node.allocatable.items()}
     free.setdefault("pods", math.inf)
     devices = published_devices(snapshot, policy, name)
     drivers = sorted({driver for driver, _, _ in devices})
     shared: dict[str, float] = {}
-    for pod in snapshot.pods_on(name):
+    for pod in snapshot.pods_on(name) if pods is None else pods:
         if pod.finished:
             continue
         # Only claims and fractions need more than the requests.

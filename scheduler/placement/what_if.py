@@ -125,7 +125,7 @@ class WhatIf:
         names = sorted(nodes.keys() - {*self._leaving, *self._returning})
         capacities = list(filter(None, capacity_of.each(snapshot, policy, names)))
         for name in sorted(nodes.keys() & self._returning):
-            capacities.append(capacity_in_service(snapshot, policy, _without_our_taints(nodes[name])))
+            capacities.append(capacity_in_service(snapshot, policy, without_our_taints(nodes[name])))
         return sorted(capacities, key=attrgetter("free_gpus"))
 
     def _domains(self, label: str) -> dict[str, list[NodeCapacity]]:
@@ -215,7 +215,7 @@ def _stays_behind(pod: Pod) -> bool:
     return is_slurm_worker(pod) or pod.labels.get("longhorn.io/component") == "instance-manager"
 
 
-def _without_our_taints(node: Node) -> Node:
+def without_our_taints(node: Node) -> Node:
     """The node as it will be when we give it back."""
     kept = tuple(taint for taint in node.taints if not taint.key.startswith(_LIFTED_ON_RETURN))
     return node.model_copy(update={"taints": kept})
@@ -224,7 +224,7 @@ def _without_our_taints(node: Node) -> Node:
 def _find_another(kind: _Kind) -> bool:
     for capacity in kind.unseen:
         short = capacity.lacks(kind.need)
-        refusal = f"lack {short}" if short else _mismatch(kind, capacity.node)
+        refusal = f"lack {short}" if short else mismatch(kind.pod, kind.selector, capacity.node)
         if refusal is None:
             kind.fitting.append(capacity)
             return True
@@ -232,12 +232,12 @@ def _find_another(kind: _Kind) -> bool:
     return False
 
 
-def _mismatch(kind: _Kind, node: Node) -> str | None:
-    terms = kind.pod.node_terms
-    if not node.has_labels(kind.selector) or (terms and not any(t.matches(node) for t in terms)):
+def mismatch(pod: Pod, selector: dict[str, str], node: Node) -> str | None:
+    terms = pod.node_terms
+    if not node.has_labels(selector) or (terms and not any(t.matches(node) for t in terms)):
         return "do not match its selector"
     for taint in node.taints:
-        if taint.effect != "PreferNoSchedule" and not kind.pod.tolerates(taint):
+        if taint.effect != "PreferNoSchedule" and not pod.tolerates(taint):
             return "have a taint that it does not tolerate"
     return None
 

@@ -48,7 +48,7 @@ _AMD: dict[tuple[bool, str], str] = {
 }
 
 _DETECTORS: dict[str, dict[Action, str]] = {
-    "gpurefit": {"reboot": "MissingGPU Suspect"},
+    "gpurefit": {"reboot": "MissingGPU Suspect", "manual": "Slow"},
     "NVSentinel": {"reboot": "SysLogsGPUFallenOff", "manual": "MultipleRemediations"},
     "NVIDIA's DRA driver": {"reboot": "GpuLost", "none": "GpuUnmonitored"},
     "node-problem-detector": {

@@ -110,6 +110,8 @@ def _handed_in(node: Node, now: datetime) -> Iterator[Finding]:
     boot_id, _, reason = node.annotations.get(keys.SUSPECT, "").partition(" ")
     if boot_id and boot_id == node.boot_id:
         yield Finding(name="Suspect", source="suspect", detail=reason[:160])
+    if evidence := node.annotations.get(keys.SLOW):
+        yield Finding(name="Slow", source="suspect", detail=evidence[:400])
     for alert in read_alerts(node.annotations.get(keys.ALERTS)).values():
         if alert.boot_id == node.boot_id and now < alert.expires:
             fault = alert_finding(alert.name, alert.xid, alert.summary, alert.started)

@@ -140,6 +140,11 @@ def _notes_on_the_goal(policy: Policy, rollout: Rollout, now: datetime) -> Itera
         yield f"{some(fixed)} cannot be undone: a node that fails after that is quarantined"
     if closes := closes_at(policy, rollout.record, now):
         yield f"from {stamp(max(closes, now))} its nodes take no new work, by upgrade.closeAhead"
+    if spec.benchmarks and spec.action == "upgrade":
+        who = "every node" if policy.upgrade.benchmark_nodes == "all" or not spec.canary else "each canary"
+        yield f"{who} runs {some(spec.benchmarks, 4)} before and after; the times here leave that out"
+    if spec.action == "test":
+        yield "this shows the first round; a node that seems slow is tested again"
     if spec.only_if and rollout.unread:
         yield "only the hosts know which need a reboot, so this counts all; the rollout asks them first"
 
@@ -162,7 +167,7 @@ def _left_out(rollout: Rollout) -> dict[str, str]:
 def _claimed(snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord) -> list[Candidate]:
     """The work that the upgrade has yet to evict from the nodes that it holds."""
     names = sorted(name for name, claim in ledger.claims.items() if claim.upgrade == record.spec.name)
-    return [candidate_of(snapshot, policy, tuple(names))] if names and not record.aborted else []
+    return [candidate_of(snapshot, policy, tuple(names))] if names and not (record.aborted or record.spec.gives_way) else []
 
 
 def _wave(wave: PlannedWave) -> Wave:

@@ -20,10 +20,12 @@ from scheduler.fleet.node_state import is_parked
 from scheduler.fleet.topology import racks
 from scheduler.fleet.versions import is_version, reboot_not_needed, version_of
 from scheduler.placement.candidates import candidates_of
+from scheduler.reports.benchmarks import benchmark_results
 from scheduler.reports.impact import jobs_hit
 from scheduler.rollout.assessment import assess
 
 _Verdict = tuple[NodeOutcome, str]
+_VERDICTS: dict[str, NodeOutcome] = {"good": "good", "slow": "slow", "undecided": "undecided"}
 
 
 def upgrade_to_report(ledger: Ledger, name: str | None) -> UpgradeRecord:
@@ -70,8 +72,14 @@ def report_upgrade(
             each.version_before = _version_at(present[each.node], policy, record.spec.goal, record.started_at)
         if each.outcome == Outcome.UNCHANGED:
             each.version_after = each.version_after or each.version_before
+    results = benchmark_results(snapshot, policy, ledger, record)
+    gravest = {each.node: each for each in reversed(results)} if record.spec.action == "test" else {}
+    for each in nodes:
+        if (result := gravest.get(each.node)) and result.verdict in _VERDICTS and each.outcome != "active":
+            each.outcome = _VERDICTS[result.verdict]
+            each.reason = result.reason and f"{result.benchmark}: {result.reason}"
     ahead = {each.node for each in nodes if each.outcome in ("active", "waiting", "blocked")} & present.keys()
-    candidates = [] if record.result else candidates_of(snapshot, policy, ahead, set())
+    candidates = [] if record.result or record.spec.gives_way else candidates_of(snapshot, policy, ahead, set())
     gone = sum(status.counts.values()) - len(nodes)
     # `retry` and `rollback` after the end start the record's clock again.
     started_at = min([record.started_at, *(each.started_at for each in nodes if each.started_at)])
@@ -89,6 +97,7 @@ def report_upgrade(
         counts=dict(Counter(str(each.outcome) for each in nodes).most_common()),
         nodes=nodes,
         jobs_ahead=jobs_hit(snapshot, policy, candidates, now),
+        benchmarks=results,
         racks=racks(snapshot, policy, present.values()),
         warnings=[f"it had {counted(gone, 'more node')}, since deleted or relabelled"] if gone > 0 else [],
     )

@@ -10,10 +10,11 @@ from models.policy import OBSERVING, Policy
 from models.snapshot import Snapshot
 from models.spec import EDITABLE
 from models.upgrade import Command, UpgradeRecord, UpgradeSpec
+from scheduler.claims.benchmarking import team_size
 from scheduler.claims.budget import Budget
 from scheduler.claims.membership import Selection, members, selected
 from scheduler.common.text import some, stamp
-from scheduler.fleet.gates import is_urgent, may_write, version_refusal
+from scheduler.fleet.gates import benchmark_refusal, is_urgent, may_write, version_refusal
 from scheduler.fleet.gpus import fleet
 from scheduler.operators.preflight import driver_objects, goal_objections
 from scheduler.rollout.all_or_none import held_by
@@ -61,6 +62,8 @@ def command_refusal(policy: Policy, spec: UpgradeSpec, command: Command) -> str 
         return f"{spec.name} is no drain, so it holds no node; `gpurefit node release` returns one"
     if command != "rollback" or spec.action == "drain":
         return None
+    if spec.action == "test":
+        return "a test changes nothing, so it has nothing to undo; `abort` ends it"
     fixed = irreversible_steps(policy, spec) or [spec.action]
     return None if spec.goal.versions.keys() - fixed else f"{some(fixed)} cannot be undone; `abort` ends it"
 
@@ -128,6 +131,9 @@ def name_refusal(ledger: Ledger, spec: UpgradeSpec) -> str | None:
     earlier = ledger.upgrades.get(spec.name)
     if not earlier or not (differs := other_goal(earlier.spec, spec)):
         return None
+    if earlier.result and earlier.spec.action == spec.action == "test":
+        # It has no rollback to lose.
+        return None
     if not earlier.result:
         return f"name: upgrade {spec.name} is already running, with another spec"
     return (
@@ -148,7 +154,7 @@ def edit_refusal(record: UpgradeRecord, spec: UpgradeSpec) -> str | None:
 
 def spec_refusal(snapshot: Snapshot, policy: Policy, spec: UpgradeSpec) -> str | None:
     """What is wrong with a spec for this cluster, naming the field."""
-    if refusal := version_refusal(policy, spec.goal):
+    if refusal := version_refusal(policy, spec.goal) or benchmark_refusal(policy, spec):
         return refusal
     if spec.urgent and not is_urgent(policy, spec):
         return "urgent: the policy does not set upgrade.allowUrgent"
@@ -175,10 +181,15 @@ def late_refusal(spec: UpgradeSpec, now: datetime) -> str | None:
 
 
 def room_refusal(snapshot: Snapshot, policy: Policy, spec: UpgradeSpec) -> str | None:
-    """Why a drain would not fit the budget even if every other node were in service."""
-    if spec.action != "drain":
+    """Why a drain, or a benchmark's team, would not fit the budget even if all other nodes were in service."""
+    size = team_size(policy, spec.benchmarks)
+    if spec.action != "drain" and size == 1:
         return None
     nodes, budget = selected(snapshot, policy, spec), Budget(snapshot, policy, Ledger(), spec)
+    if size > 1:
+        slots = budget.after_returning(budget.unavailable).slots("upgrade")
+        limit = f"the spec selects {len(nodes)}" if len(nodes) < size else f"the budget allows {slots}"
+        return f"benchmarks: one run takes {size} nodes at once, and {limit}" if min(len(nodes), slots) < size else None
     refusal = budget.after_returning(budget.unavailable - nodes.keys()).refusal(nodes, "upgrade")
     return refusal and f"the budget can never fit this drain, which takes all its nodes or none: {refusal}"
 

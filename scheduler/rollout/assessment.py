@@ -1,6 +1,7 @@
 """One look at a running upgrade: its phase, whether it must pause or end, and what to start."""
 
-from datetime import datetime
+from dataclasses import replace
+from datetime import datetime, timedelta
 from itertools import chain
 
 from models.cluster.node import Node
@@ -9,10 +10,11 @@ from models.policy import Policy
 from models.snapshot import Index, Snapshot
 from models.upgrade import Phase, UpgradeRecord
 from models.values import share_of
+from scheduler.benchmarks.concern import Concern
 from scheduler.claims.budget import Budget
 from scheduler.claims.holding import faults_against_upgrade
 from scheduler.common.text import counted, some, stamp
-from scheduler.fleet.gates import is_urgent, rollouts_halted, version_refusal
+from scheduler.fleet.gates import benchmark_refusal, is_urgent, rollouts_halted, version_refusal
 from scheduler.fleet.node_state import is_quarantined
 from scheduler.fleet.windows import window_refusal
 from scheduler.operators.preflight import helm_reminders
@@ -22,8 +24,10 @@ from scheduler.rollout.canary import canary_stage
 from scheduler.rollout.commands import next_attempt
 from scheduler.rollout.driver_objects import VersionChanges, version_changes
 from scheduler.rollout.ending import ABORTED, ending
-from scheduler.rollout.order import choose
+from scheduler.rollout.order import Choice, choose
 from scheduler.rollout.progress import node_progress
+from scheduler.rollout.regressions import regressions
+from scheduler.rollout.testing import sort_tested_nodes
 from scheduler.rollout.sharing import KEPT, kept_for
 from scheduler.rollout.state import KINDS, NodesByProgress, Rollout
 
@@ -78,6 +82,20 @@ class _Assessment:
             failed = (snapshot.nodes[name].uid for name in nodes["failed"])
             self.record.failures = sorted({*record.failures, *failed})
         self.record.asking = self.record.needs_room = None
+        self.concerns = self._read_benchmarks()
+
+    def _read_benchmarks(self) -> list[Concern]:
+        """After the failures are counted, since a test is to find every slow node. Returns what is new."""
+        record, rollout = self.record, self.rollout
+        if record.spec.action == "test":
+            stage = sort_tested_nodes(self.snapshot, self.policy, record, self.nodes)
+            rollout.trials, rollout.remarks, concerns = stage.trials, stage.remarks, stage.concerns
+            rollout.blamed = [] if record.result or record.aborted else stage.blamed
+        else:
+            everyone = chain(*(self.nodes[kind] for kind in KINDS))
+            concerns = regressions(self.snapshot, self.policy, record, everyone)
+        seen = set(record.concerns or ())
+        return [each for each in concerns if each.key not in seen]
 
     def run(self) -> Rollout:
         record, nodes = self.record, self.nodes
@@ -90,6 +108,13 @@ class _Assessment:
             self._hold(record.result.phase, record.result.reason)
         elif record.aborted:
             self._abort()
+        elif self.concerns:
+            self._pause_for_benchmarks()
+        elif self.rollout.blamed:
+            self._await(f"marking {some([each.node for each in self.rollout.blamed])} as slow")
+        elif record.paused_itself and record.paused and record.concerns:
+            # Even with no node left, a person is to say whether the result stands.
+            self._hold("paused", record.paused)
         elif (not (left or unread or early) and self.versions.reached) or (self.draining and nodes["failed"]):
             self._conclude()
         elif reason := record.paused or rollouts_halted(self.policy, self.ledger):
@@ -120,6 +145,11 @@ class _Assessment:
         self._decline_kept_nodes()
         return self.rollout
 
+    def _pause_for_benchmarks(self) -> None:
+        first, *others = self.concerns
+        self.record.concerns = [*(self.record.concerns or ()), *(each.key for each in self.concerns)]
+        self._pause(first.reason + (f" (and {len(others)} more; see its report)" if others else ""))
+
     def _ask_for_approval(self, strangers: list[str]) -> None:
         record = self.record
         everyone = [name for kind in KINDS for name in self.nodes[kind] if name in self.snapshot.nodes]
@@ -131,7 +161,7 @@ class _Assessment:
     def _await_start(self, opens: datetime) -> None:
         """The choice is made all the same, so that what would block it shows ahead of time."""
         nodes, start = self.nodes, self.record.spec.start_at
-        choice = choose(self.snapshot, self.policy, self.ledger, self.record, nodes["waiting"], self.now)
+        choice = self._choose()
         nodes["waiting"], nodes["blocked"] = dict(choice.waiting), nodes["blocked"] | dict(choice.blocked)
         empty_by = f", to be empty by {stamp(start)}" if self.draining and start else ""
         closed = not is_urgent(self.policy, self.record.spec) and window_refusal(self.policy, opens)
@@ -177,7 +207,8 @@ class _Assessment:
     def _version_struck(self) -> str | None:
         if self.record.rolling_back or not (self.nodes["waiting"] or self.versions.changes):
             return None
-        refusal = version_refusal(self.policy, self.record.spec.goal)
+        spec = self.record.spec
+        refusal = version_refusal(self.policy, spec.goal) or benchmark_refusal(self.policy, spec)
         return refusal and f"{refusal}; allow it and resume, or roll back, or abort"
 
     def _too_many_failures(self) -> str | None:
@@ -216,9 +247,7 @@ class _Assessment:
 
     def _proceed(self, at_most: int | None = None) -> None:
         nodes, rollout = self.nodes, self.rollout
-        choice = choose(
-            self.snapshot, self.policy, self.ledger, self.record, nodes["waiting"], self.now, at_most=at_most
-        )
+        choice = self._choose(at_most)
         if choice.start and self.versions.changes:
             # Not sooner: from then on, nodes that we have not chosen may get the new version too.
             self._retarget()
@@ -241,6 +270,17 @@ class _Assessment:
             rollout.reason = nodes["waiting"][min(nodes["waiting"])]
         else:
             self._wait_for_stragglers()
+
+    def _choose(self, at_most: int | None = None) -> Choice:
+        waiting, trials = self.nodes["waiting"], self.rollout.trials
+        due = set(chain(*trials)) if self.record.spec.action == "test" else waiting.keys()
+        choice = choose(
+            self.snapshot, self.policy, self.ledger, self.record, due, self.now, at_most=at_most, trials=trials
+        )
+        later = {name: waiting[name] for name in waiting.keys() - due}
+        if later and choice.blocked and not (choice.start or choice.waiting or self.nodes["active"]):
+            return replace(choice, blocked={**choice.blocked, **later})
+        return replace(choice, waiting={**choice.waiting, **later}) if later else choice
 
     def _retarget(self) -> None:
         target, version = self.versions.changes[0]
@@ -268,6 +308,9 @@ class _Assessment:
     def _wait_for_stragglers(self) -> None:
         settings = self.policy.upgrade
         patience = settings.wait_for_blocked if self.nodes["blocked"] else settings.wait_for_skipped
+        tests = self.record.spec.action == "test"
+        if tests and not self.nodes["blocked"]:
+            patience = timedelta()
         # It will be kept empty for this rollout, however long the other's work takes.
         if busy := self.nodes["skipped"].keys() & self.ledger.claims.keys() - self.ledger.stalls.keys():
             self.record.stalled_since = None
@@ -275,7 +318,7 @@ class _Assessment:
             return
         self.record.stalled_since = self.record.stalled_since or self.now
         ends_at = self.record.stalled_since + patience
-        if self.nodes["blocked"] and self.record.deadline:
+        if (tests or self.nodes["blocked"]) and self.record.deadline:
             # The work that blocks a node may yet end by itself.
             ends_at = max(ends_at, self.record.deadline)
         if self.now >= ends_at:
@@ -293,7 +336,7 @@ class _Assessment:
         if self.record.given_up:
             self.nodes["skipped"] |= dict.fromkeys(self.nodes["done"], "the drain gave up")
             self.nodes["done"] = {}
-        self._hold(phase, "; ".join(filter(None, [reason, *reminders])))
+        self._hold(phase, "; ".join(filter(None, [reason, *reminders, *self.rollout.remarks[:5]])))
         self.record.holds_nodes = bool(held_by(self.snapshot, self.record)) or None
         self.record.result = self.rollout.brief_status()
         self.record.result.finished_at = self.now

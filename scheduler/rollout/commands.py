@@ -33,6 +33,7 @@ def begin(
             record.promoted, record.rolling_back = earlier.promoted, earlier.rolling_back
             record.targets = _to_reach_again(earlier)
             record.approved, record.given_up = earlier.approved, earlier.given_up
+            record.concerns = _still_accepted(earlier)
         record.source = earlier.source
     if source:
         record.source = Source(uid=source)
@@ -90,6 +91,8 @@ def obeyed(
             record.aborted = True
         case "approve":
             record.approved, record.asking = approval_of(members(snapshot, policy, ledger, record)), None
+        case "rollback" if record.spec.action == "test":
+            pass
         case "retry" | "rollback" | "release" if command != "release" or record.spec.action == "drain":
             record = next_attempt(policy, record, given_at, rolling_back=goes_back(record, command))
             record.adopted = _unfinished(snapshot, _under_way(ledger, record))
@@ -116,7 +119,13 @@ def next_attempt(policy: Policy, record: UpgradeRecord, at: datetime, *, rolling
         approved=record.approved,
         irreversible=(rolling_back and irreversible_steps(policy, record.spec)) or None,
         source=record.source,
+        concerns=_still_accepted(record),
     )
+
+
+def _still_accepted(record: UpgradeRecord) -> list[str] | None:
+    """Results stay on the nodes, and would pause the next attempt again. A soak is measured anew."""
+    return [key for key in record.concerns or () if not key.startswith("soak/")] or None
 
 
 def irreversible_steps(policy: Policy, spec: UpgradeSpec) -> list[str]:

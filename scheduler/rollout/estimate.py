@@ -28,7 +28,7 @@ def estimate(snapshot: Snapshot, policy: Policy, ledger: Ledger, rollout: Rollou
     record, nodes = rollout.record, rollout.nodes
     pending = set() if record.aborted else {*nodes["waiting"], *nodes["blocked"]} - ledger.stalls.keys()
     pending -= rollout.unfit.keys()
-    queue = CandidateQueue(snapshot, policy, ledger, record, pending, now)
+    queue = CandidateQueue(snapshot, policy, ledger, record, pending, now, rollout.trials)
     canary = (
         canary_stage(snapshot, policy, ledger, record, nodes["done"], nodes["active"])
         if record.in_canary

@@ -71,13 +71,14 @@ def choose(
     now: datetime,
     *,
     at_most: int | None = None,
+    trials: Sequence[tuple[str, ...]] = (),
 ) -> Choice:
     """Call it again whenever the cluster or the ledger changes, and at `wake_at`.
 
     `pending` are the nodes that need the upgrade, are in service and are unclaimed. `at_most` is the number
     of canaries still wanted; it is exceeded only where nothing smaller than a gang is to be had.
     """
-    queue = CandidateQueue(snapshot, policy, ledger, record, pending, now)
+    queue = CandidateQueue(snapshot, policy, ledger, record, pending, now, trials)
     for other in ledger.upgrades.values() if record.spec.action != "drain" else ():
         queue.budget.take(room_needed(other))
     return choice_of(queue, select(queue, at_most))
@@ -107,7 +108,7 @@ def select(queue: CandidateQueue, at_most: int | None = None) -> Selection:
     if canary:
         for candidate in filter(queue.is_named, not_due):
             batch.keep_canary_place(candidate)
-        waits = _gangs_unfit_for_canary(queue) | waits
+        waits = (_too_few_to_measure(queue) if queue.team_size > 1 else _gangs_unfit_for_canary(queue)) | waits
 
     # 5. Offer the rest in order, until the budget is full.
     for candidate in () if batch.full else queue.all_but(waits, canary=canary):
@@ -141,6 +142,12 @@ def _not_due(queue: CandidateQueue, evictions_begin: datetime) -> dict[Candidate
 def _moves_freely(queue: CandidateQueue, candidate: Candidate) -> bool:
     """A service's work never ends, so nothing is gained by waiting for it."""
     return candidate.only_spare_replicas and not queue.capacity_refusal(candidate)
+
+
+def _too_few_to_measure(queue: CandidateQueue) -> dict[Candidate, Wait]:
+    small = [each for each in queue.candidates if len(each.nodes) < queue.team_size]
+    wait = Wait(f"the canary goes first, and its benchmarks need {queue.team_size} nodes")
+    return dict.fromkeys(small, wait) if len(small) < len(queue.candidates) else {}
 
 
 def _gangs_unfit_for_canary(queue: CandidateQueue) -> dict[Candidate, Wait]:

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from models import keys
 from models.cluster.node import Node
-from models.goal import DRAIN, REBOOT, Goal
+from models.goal import DRAIN, REBOOT, TEST, Goal
 from models.history import Outcome
 from models.ledger import Ledger
 from models.policy import Policy
@@ -128,7 +128,8 @@ def _progress(
     upgrade = course.upgrade
     if owner == keys.node_upgrade_id(upgrade.name, node.name):
         return NodeProgress("active", _activity(node))
-    if outcome := _outcome(node, course):
+    # A test takes a node as often as its results call for.
+    if (outcome := _outcome(node, course)) and (upgrade.goal != TEST or outcome.kind == "failed"):
         return outcome
 
     if upgrade.goal == DRAIN:
@@ -140,6 +141,8 @@ def _progress(
         return NodeProgress("blocked", unfit)
     if busy := _out_of_reach(policy, node, course, owner):
         return NodeProgress("skipped", busy)
+    if upgrade.goal == TEST and is_parked(node):
+        return NodeProgress("skipped", f"{node.state}: {node.reason}")
     # A node with a ticket is in the vendor's hands.
     ours = (
         course.repeated

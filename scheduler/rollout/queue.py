@@ -14,6 +14,8 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from models.values import format_duration
+from scheduler.claims.benchmarking import measures_changes, team_size
+from scheduler.rollout.teams import in_teams, trial_candidates
 from scheduler.claims.budget import Budget
 from scheduler.drain.blocker import Blocker, in_force
 from scheduler.fleet.gates import is_urgent
@@ -59,6 +61,8 @@ class CandidateQueue:
     """Those of them that are larger than the budget."""
     closed: Set[str]
     """The nodes left of a gang that is being split."""
+    team_size: int
+    """How many nodes must be taken together to be measured."""
 
     def __init__(
         self,
@@ -68,6 +72,7 @@ class CandidateQueue:
         record: UpgradeRecord,
         pending: Collection[str],
         now: datetime,
+        trials: Sequence[tuple[str, ...]] = (),
     ) -> None:
         self.snapshot, self.policy, self.ledger, self.record, self.now = snapshot, policy, ledger, record, now
         # The policy can take urgency back from an upgrade that runs. A new one is checked when it is entered.
@@ -94,10 +99,15 @@ class CandidateQueue:
         self._reckoned: _Reckoning | None = None
         self._is_future = self._sorted_for_canary = False
         in_service = set(pending).difference(retaken)
-        if record.spec.action == "drain" and in_service:
+        measures = record.spec.action == "test" or measures_changes(policy, record)
+        self.team_size = team_size(policy, record.spec.benchmarks) if measures else 1
+        if record.spec.gives_way or (record.spec.action == "test" and self.team_size > 1):
+            self._sort_out(trial_candidates(snapshot, policy, record.spec, in_service, trials))
+        elif record.spec.action == "drain" and in_service:
             self._sort_out([candidate_of(snapshot, policy, tuple(sorted(in_service)))])
         else:
-            self._sort_out(candidates_of(snapshot, policy, in_service, self.closed))
+            candidates = candidates_of(snapshot, policy, in_service, self.closed)
+            self._sort_out(in_teams(snapshot, policy, record.spec, candidates, self.team_size))
 
     def later(
         self,
@@ -179,6 +189,8 @@ class CandidateQueue:
             return too_large
         if self.record.spec.action == "drain":
             return f"a drain takes its {len(candidate.nodes)} nodes together or not at all: {too_large}"
+        if len(candidate.nodes) <= self.team_size:
+            return f"its benchmarks take {candidate.describe()}: {too_large}"
         parts = together(self.snapshot, self.policy, candidate.nodes)
         if any(self.at_rest.refusal(part, "upgrade") for part in parts):
             return f"cannot take {candidate.describe()}: {too_large}"

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, TypedDict, get_args
+from typing import Literal, NamedTuple, TypedDict, get_args
 
 from models.cluster.operators import DriverObject
+from models.measurement import Measurement
 from models.upgrade import NodeNote, Phase, UpgradeRecord, UpgradeStatus
 from scheduler.rollout.order import Start
 
@@ -22,6 +23,12 @@ class NodesByProgress(TypedDict):
     blocked: dict[str, str]
     skipped: dict[str, str]
     failed: dict[str, str]
+
+
+class Blame(NamedTuple):
+    node: str
+    measurement: Measurement
+    evidence: str
 
 
 @dataclass
@@ -47,6 +54,11 @@ class Rollout:
     """Nodes to ask for their versions. None starts before."""
     declined: list[str] = field(default_factory=list)
     """Nodes that were kept empty for it, and that it does not take now."""
+    trials: list[tuple[str, ...]] = field(default_factory=list)
+    """Of a test: the nodes that are to run together next."""
+    blamed: list[Blame] = field(default_factory=list)
+    """Of a test: the nodes that are to get the fault `Slow`. It does not end before."""
+    remarks: list[str] = field(default_factory=list)
 
     @property
     def starting(self) -> set[str]:

@@ -1,0 +1,78 @@
+"""What a rollout's benchmarks showed on each node."""
+
+from collections.abc import Iterator, Mapping
+from statistics import median
+
+from models.measurement import BenchmarkResult, Measurement, Run
+from models.policy import Policy
+from models.policy.benchmarks import Benchmark
+from models.snapshot import Snapshot
+from models.upgrade import UpgradeRecord
+from scheduler.benchmarks.stored import made_by
+from scheduler.claims.membership import members
+from models.ledger import Ledger
+from scheduler.rollout.trials import studies
+
+GRAVEST_FIRST = ("regressed", "slow", "inconclusive", "undecided", "open", "measuring", "passed", "good")
+
+
+def benchmark_results(
+    snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord
+) -> list[BenchmarkResult]:
+    """The gravest first, and then the largest loss."""
+    if not record.spec.benchmarks:
+        return []
+    found = (_of_a_test if record.spec.action == "test" else _of_a_change)(snapshot, policy, ledger, record)
+    return sorted(found, key=lambda each: (GRAVEST_FIRST.index(each.verdict), -(each.loss or 0), each.node))
+
+
+def _of_a_change(
+    snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord
+) -> Iterator[BenchmarkResult]:
+    for name, node in snapshot.nodes.items():
+        for each in {each.benchmark: each for each in made_by(record, node)}.values():
+            result = _result(name, each, "measuring", "")
+            if comparison := each.comparison:
+                result = result.model_copy(update=dict(comparison))
+            elif not ledger.holds(name, each.token):
+                result.verdict, result.reason = "inconclusive", "the node's work ended before it was measured again"
+            result.figure = result.figure or next((figure for run in each.before for figure in run.figures or ()), None)
+            result.runs_before, result.runs_after = _values(each.before, result.figure), _values(each.runs, result.figure)
+            if result.before is None and result.runs_before:
+                result.before = median(result.runs_before)
+            yield result
+
+
+def _of_a_test(
+    snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord
+) -> Iterator[BenchmarkResult]:
+    nodes = members(snapshot, policy, ledger, record).keys()
+    # While it runs, a node that is yet to be tested keeps the verdicts open, as it does for the worker.
+    running = {name for name, claim in ledger.claims.items() if claim.upgrade == record.spec.name}
+    for study in studies(snapshot, policy, record, nodes, running=running):
+        for name in study.latest.keys() & study.diagnosis.verdicts.keys():
+            verdict, latest = study.diagnosis.verdicts[name], study.latest[name]
+            kind = "undecided" if verdict.kind == "open" and record.result else verdict.kind
+            shown = latest if kind != "good" else study.passed.get(name, latest)
+            result = _result(name, shown, kind, "" if kind == "good" else verdict.reason)
+            if losses := _losses(policy.benchmarks[study.benchmark], shown.runs[-1], study.usual):
+                result.loss, figure = max((loss, figure) for figure, loss in losses.items())
+                result.figure, result.runs_after = figure, _values(shown.runs, figure)
+                result.before, result.after = study.usual[figure], result.runs_after[-1]
+            yield result
+
+
+def _result(node: str, measurement: Measurement, verdict: str, reason: str) -> BenchmarkResult:
+    partners = [each for each in measurement.team if each != node]
+    return BenchmarkResult(
+        node=node, benchmark=measurement.benchmark, verdict=verdict, reason=reason, partners=partners
+    )
+
+
+def _losses(benchmark: Benchmark, run: Run, usual: Mapping[str, float]) -> dict[str, float]:
+    sign = 1 if benchmark.better == "higher" else -1
+    return {name: sign * (1 - value / usual[name]) for name, value in (run.figures or {}).items() if usual.get(name)}
+
+
+def _values(runs: list[Run], figure: str | None) -> list[float]:
+    return [run.figures[figure] for run in runs if run.figures and figure and figure in run.figures]
