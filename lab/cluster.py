@@ -34,8 +34,9 @@ def device_class(vendor: str) -> Object:
     }
 
 
-def lab_policy() -> str:
-    return (MANIFESTS / "policy.yaml").read_text()
+def lab_policy(backend: str = "host") -> str:
+    """Its benchmarks ask for the kind of GPU that the lab has."""
+    return (MANIFESTS / "policy.yaml").read_text().replace(names.GPU, names.RESOURCES.get(backend, names.GPU))
 
 
 def create_namespace(api: Api, name: str) -> None:

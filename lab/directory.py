@@ -29,6 +29,7 @@ class Timings:
     gpus_return: float = 0.2
     # From a boot until the health monitors have withdrawn their faults.
     monitors_start: float = 0.3
+    benchmark: float = 0.1
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,10 @@ class Fault(StrEnum):
     TASK_SANDBOX_FAILS = "task-sandbox-fails"
     TASK_START_ERROR = "task-start-error"
     GRACEFUL_SHUTDOWN = "graceful-shutdown"
+    SLOW_WITH_NEW_DRIVER = "slow-with-new-driver"
+    SLOW_GPU = "slow-gpu"
+    SLOW_LINK = "slow-link"
+    UNREADABLE_BENCHMARK = "unreadable-benchmark"
 
 
 def faults_on(node: Object) -> dict[Fault, bool]:

@@ -185,7 +185,7 @@ class Lab:
         self.processes.start("simulator", python_module("lab.simulator", str(self.directory.root)))
         token = cluster.install_engine_account(self.api, self.description.planted_secret)
         credentials.write_kubeconfig(self.directory.worker_kubeconfig, self.directory, token)
-        cluster.write_policy(self.api, cluster.lab_policy())
+        cluster.write_policy(self.api, cluster.lab_policy(backend))
         cluster.install_engine_kinds(self.api)
         cluster.install_operands(self.api, dra)
         if backend != "host":

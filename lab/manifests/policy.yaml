@@ -19,6 +19,30 @@ steps:
     undo: [lab-firmware, flash, --allow-downgrade]
     versionAnnotation: lab/firmware-version
     timeout: 60s
+benchmarks:
+  gemm:
+    timeout: 30s
+    job:
+      template:
+        spec:
+          containers:
+            - name: gemm
+              image: lab.invalid/gemm
+              resources:
+                limits: {nvidia.com/gpu: 8}
+  allreduce:
+    nodes: 2
+    reader: nccl
+    expected: {8G: 360}
+    timeout: 30s
+    job:
+      template:
+        spec:
+          containers:
+            - name: allreduce
+              image: lab.invalid/nccl-tests
+              resources:
+                limits: {nvidia.com/gpu: 8}
 host:
   startTimeout: 30s
 reboot:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import random
 import time
 import uuid
 from pathlib import Path
@@ -58,7 +59,9 @@ class Host:
         self.shutting_down = False
         self._unsynced: str | None = None
         self._had_effect: set[Fault] = set()
-        self._sound_driver = self._on_disk
+        self.first_driver = self._sound_driver = self._on_disk
+        # It is seeded, so that a test which fails on a benchmark's noise fails again.
+        self.chance = random.Random(self.name)
         self.steps = Steps(node)
         self.first_boot = True
         self._journal = journal

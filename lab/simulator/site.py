@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import Any
 
 from lab import faults, names
 from lab.api import NODES, Object
@@ -10,12 +11,14 @@ from lab.objects import labels
 from lab.simulator.client import AsyncApi
 from lab.simulator.detectors import withdrawn
 from lab.simulator.logs import PodLogs
+from lab.simulator.meetings import Meetings
 
 
 class Site:
     def __init__(self, api: AsyncApi, find_node: Callable[[str], Object | None]) -> None:
         self._api, self._find_node = api, find_node
         self.logs = PodLogs()
+        self.meetings: Meetings[Any] = Meetings()
 
     async def post_conditions(self, node: Object, conditions: list[Object]) -> None:
         await self._patch(node, {"status": {"conditions": conditions}})

@@ -10,6 +10,7 @@ from lab import names
 from lab.api import Object
 from lab.faults import Fault
 from lab.objects import annotations, full_name, is_evictable, labels, operand, uses_gpus
+from lab.simulator.benchmarks import output_of
 from lab.simulator.detectors import reported_faults
 from lab.simulator.host import Host, annotated_number
 from lab.simulator.parcels import bug_report, packed, part_of
@@ -206,6 +207,25 @@ async def _test(task: Task) -> Exit:
     return Exit(1, "the GPU test failed") if failed else Exit(0)
 
 
+async def _benchmark(task: Task) -> Exit:
+    """No rank measures until all have started, and only the first prints the result."""
+    host, environment, log = task.host, task.environment, full_name(task.pod)
+    name = environment.get("GPUREFIT_BENCHMARK", "")
+    nodes = environment.get("GPUREFIT_NODES", host.name).split(",")
+    workloads = [full_name(pod) for pod in task.neighbours if uses_gpus(pod)]
+    task.note("benchmark", name=name, nodes=nodes, driver=host.loaded, workloads=workloads)
+    if host.loaded is None:
+        host.site.logs.keep(log, b"no GPU driver is loaded\n")
+        return Exit(1)
+    host.site.logs.keep(log, b"")
+    job = labels(task.pod).get("batch.kubernetes.io/controller-uid", log)
+    team: list[Host] = await host.site.meetings.join(job, host, len(nodes))
+    await _take(lambda: max(member.seconds("benchmark") for member in team))
+    if annotations(task.pod).get("batch.kubernetes.io/job-completion-index", "0") == "0":
+        host.site.logs.keep(log, output_of(name, host, team).encode())
+    return Exit(0)
+
+
 def _kernel_log(host: Host) -> str:
     said = (each.get("message", "") for each in reported_faults(host.node))
     lines = [
@@ -274,6 +294,7 @@ HANDLERS: dict[str, Callable[[Task], Awaitable[Exit | None]]] = {
     "probe": _probe,
     "read": _read,
     "test": _test,
+    "benchmark": _benchmark,
     "evidence": _evidence,
     "identify": _identify,
     "collect": _collect,

@@ -134,7 +134,7 @@ class LabFixture(Lab):
     def set_policy(self, **overrides: object) -> None:
         """The lab's policy with `overrides` merged in, at any depth. None removes a key."""
         cluster.write_policy(
-            self.api, yaml.safe_dump(_merged(yaml.safe_load(cluster.lab_policy()), overrides))
+            self.api, yaml.safe_dump(_merged(yaml.safe_load(cluster.lab_policy(self.backend)), overrides))
         )
         self.simulator.catch_up()
 

@@ -46,7 +46,7 @@ def reset(lab: Lab, nodes: int, dra: bool, backend: str = "host") -> None:
     while _empty(lab, _POD_MAKERS + _OTHER_KINDS + crds.installed_collections(lab.api)):
         pass
     empty_ledger(lab)
-    cluster.write_policy(lab.api, cluster.lab_policy())
+    cluster.write_policy(lab.api, cluster.lab_policy(backend))
     for namespace in {event["metadata"]["namespace"] for event in lab.api.items("/api/v1/events")}:
         lab.api.delete(f"/api/v1/namespaces/{namespace}/events")
     if backend != "host":

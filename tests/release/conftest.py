@@ -12,7 +12,7 @@ def released_source(tmp_path_factory):
 @pytest.fixture
 def released(released_source, lab) -> Released:
     # It refuses a policy with a key that it does not know.
-    lab.set_policy(steps=None)
+    lab.set_policy(steps=None, benchmarks=None)
     return Released(released_source, lab)
 
 

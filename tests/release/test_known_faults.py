@@ -35,6 +35,7 @@ def test_it_skips_the_soak_when_its_canary_stops_matching_the_selector(lab, sre,
 def test_it_counts_no_failure_of_a_node_that_stops_matching_the_selector(lab, sre, released):
     lab.set_policy(
         steps=None,
+        benchmarks=None,
         budget={"maxUnavailable": "100%", "maxParallel": 1},
         upgrade={"maxFailures": 0},
         validation={"timeout": "4s"},
@@ -69,7 +70,7 @@ def test_it_goes_on_with_a_node_that_was_claimed_before_a_command(lab, sre, rele
 
 
 def test_its_force_deletes_protected_pods_that_no_pdb_refused(lab, released):
-    lab.set_policy(steps=None, drain={"forceAfterTimeout": True, "timeout": "3s"})
+    lab.set_policy(steps=None, benchmarks=None, drain={"forceAfterTimeout": True, "timeout": "3s"})
     lab.deployment("marked", node=N0, gpus=1, annotations={names.DO_NOT_DISRUPT: "2999-01-01T00:00:00Z"})
     lab.pod("bare", node=N0, gpus=1, spec={"volumes": [{"name": "scratch", "emptyDir": {}}]})
     for name in ("marked", "bare"):

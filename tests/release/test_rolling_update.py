@@ -91,7 +91,7 @@ def test_a_node_that_its_worker_left_in_mid_step_is_finished_and_rolled_back(lab
     job = {
         "template": {"metadata": {"annotations": {names.RUN_SECONDS: "3"}}, "spec": {"containers": [TEST]}}
     }
-    lab.set_policy(steps=None, validation={"job": job})
+    lab.set_policy(steps=None, benchmarks=None, validation={"job": job})
     released.start_worker()
     sre.start_on(node)
     sre.until_state(node, state)
@@ -139,7 +139,7 @@ def test_both_workers_serve_pause_retry_and_rollback_without_erasing_a_record(la
 
 
 def test_its_worker_keeps_the_record_of_a_drain_that_it_cannot_read(lab, sre, released):
-    lab.set_policy(steps=None, budget={"maxUnavailable": 2})
+    lab.set_policy(steps=None, benchmarks=None, budget={"maxUnavailable": 2})
     lab.start_worker()
     sre.roll_out("--wait", action="drain", nodes=NODES[:1])
     lab.kill_worker()
