@@ -28,6 +28,9 @@ _ERRORS_IN_TOLERANCE = 8
 # Noise excuses no loss as large as this, and a figure three times worse needs no statistics.
 _LARGE_LOSS = 0.25
 _COLLAPSE = math.log(3)
+# A policy with very few runs can prove next to nothing, yet must not pass a plain loss. With two runs
+# a side, noise reaches this many standard errors in under 1% of rollouts with three canaries.
+_PLAIN_ERRORS = 13
 # A failure or a problem is believed once a repeat has shown it too.
 _CONFIRMED = 2
 
@@ -132,7 +135,9 @@ def _judge(
         verdict = "passed"
     elif not last:
         verdict, caveat = "doubtful", ", but more runs are needed to be sure"
-    elif loss >= _LARGE_LOSS and beyond:
+    elif beyond and shift.cost > _PLAIN_ERRORS * shift.error:
+        verdict, caveat = "inconclusive", ", but the runs are too few to be sure"
+    elif beyond and loss >= _LARGE_LOSS:
         verdict, caveat = "inconclusive", ", but the runs vary too much to tell that from noise"
     else:
         most = percent(loss_of(shift.cost + doubt, better))
