@@ -74,3 +74,4 @@ bench: install
 	$(BIN)/python -m benchmarks.philly $(TRACES)/philly-jobs.csv
 	$(BIN)/python -m benchmarks.philly_steps $(TRACES)/philly-jobs.csv
 	$(BIN)/python -m benchmarks.fault_replay $(TRACES)/infinitehbd-faults.json --patience 660
+	$(BIN)/python -m benchmarks.slow_nodes $(TRACES)/lingjun-topo.csv
