@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from models.soak import SoakCheck
 from models.spec import Canary as Canary
 from models.spec import UpgradeSpec as UpgradeSpec
 from models.values import Record
@@ -114,6 +115,8 @@ class UpgradeRecord(Record):
     """Since when only skipped and blocked nodes have been left."""
     targets: dict[str, Target] = {}
     """By kind and name."""
+    soak_checks: dict[str, SoakCheck] | None = None
+    """By the name of the query."""
     result: UpgradeStatus | None = None
     asking: str | None = None
     """While it waits for approval, a name for the set of nodes that it asks about."""

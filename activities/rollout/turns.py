@@ -10,6 +10,7 @@ from activities.drivers.target import set_version
 from activities.errors import Refused
 from activities.node.claim import ticket_for
 from activities.rollout.dry_run import try_writes
+from activities.rollout.soak import check_soak
 from activities.rollout.taints import update_taints
 from activities.rollout.throttle import Throttle
 from activities.stalls import is_refusal, stalling
@@ -105,6 +106,9 @@ class RolloutActivities(Activities):
                     return result
                 if has_details and now() >= details_at:
                     return result
+                if rollout.soak_due:
+                    await check_soak(cluster, rollout)
+                    continue
                 await changes.wait(rollout.wake_at, details_at if has_details else None)
 
     async def _advance(self, spec: UpgradeSpec) -> tuple[Ledger, Rollout]:

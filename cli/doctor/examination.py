@@ -8,7 +8,7 @@ from typing import TypeVar
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from cli.doctor import bmcs, detectors, fleet, host_tasks, permissions, rivals, temporal
+from cli.doctor import bmcs, detectors, fleet, host_tasks, permissions, rivals, soak, temporal
 from cli.doctor.finding import Finding
 from cli.doctor.names import Check
 from kube.api import Api, KubeError
@@ -34,6 +34,7 @@ _OF_THE_CLUSTER: dict[Check, Callable[[Cluster], Awaitable[Finding]]] = {
     Check.INVENTORY: fleet.check_inventory,
     Check.DETECTORS: detectors.check_detectors,
     Check.BMC: bmcs.check_bmcs,
+    Check.SOAK: soak.check_soak_queries,
 }
 
 

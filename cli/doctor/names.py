@@ -17,6 +17,7 @@ class Check(StrEnum):
     INVENTORY = "inventory"
     DETECTORS = "detectors"
     BMC = "bmc"
+    SOAK = "soak"
     TEMPORAL = "temporal"
     WORKER = "worker"
     TEMPORAL_AUTH = "temporal-auth"

@@ -10,6 +10,7 @@ from models.policy.notify import NotifyPolicy
 from models.policy.pod_init import PodInitPolicy
 from models.policy.remediation import RemediationPolicy
 from models.policy.scheduling import SchedulingPolicy
+from models.policy.soak import SoakPolicy
 from models.policy.steps import Steps
 from models.policy.upgrade import UpgradePolicy
 from models.values import BenchmarkName, Input, Labels, Timeout, parse_duration
@@ -33,6 +34,7 @@ class Policy(Input):
     scheduling: SchedulingPolicy = SchedulingPolicy()
     drain: DrainPolicy = DrainPolicy()
     upgrade: UpgradePolicy = UpgradePolicy()
+    soak: SoakPolicy = SoakPolicy()
     driver: DriverPolicy = DriverPolicy()
     steps: Steps = {}
     """By name, what a rollout may change beside the driver. `kernel: {}` allows the built-in one."""

@@ -26,6 +26,12 @@ MOST_GPUS = 16
 _KIND_OF_MACHINE = ("node.kubernetes.io/instance-type", "nvidia.com/gpu.product", "amd.com/gpu.product-name")
 
 
+def gpu_model(node: Node) -> str:
+    """Where no label names the GPUs, the instance type stands for them."""
+    names = (node.labels.get(key, "") for key in reversed(_KIND_OF_MACHINE))
+    return next(filter(None, names), "").removesuffix("-SHARED")
+
+
 def physical_gpus(snapshot: Snapshot, policy: Policy, node: Node) -> int:
     """The GPUs behind what the node offers. Under MIG, the fewest that could hold its devices."""
     by_name: dict[str, float] = {}

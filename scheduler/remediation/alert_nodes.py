@@ -60,6 +60,14 @@ def nodes_named(snapshot: Snapshot, settings: AlertPolicy, report: Report) -> li
     return exact or [min(nodes) for nodes in guesses if len(nodes) == 1]
 
 
+def node_called(snapshot: Snapshot, name: str) -> str | None:
+    """The one node that a metric's label names, by the same rules."""
+    if name in snapshot.nodes:
+        return name
+    guesses = [*_like(snapshot, name), set(snapshot.find(_DAEMON_PODS, name).values())] if name else []
+    return next((min(nodes) for nodes in guesses if len(nodes) == 1), None)
+
+
 def _like(snapshot: Snapshot, name: str) -> Iterator[set[str]]:
     """One of the two may lack its domain, but two domains must agree."""
     host, short = _host(name), _short(name)

@@ -10,6 +10,8 @@ from models.plan import Plan, Wave
 from models.policy import OBSERVING, Policy
 from models.snapshot import Snapshot
 from models.upgrade import NodeNote, UpgradeRecord, UpgradeSpec
+from models.values import format_duration
+from scheduler.benchmarks.soak import soak_length
 from scheduler.claims.membership import running_record
 from scheduler.common.text import counted, some, stamp
 from scheduler.drain.blocker import in_force
@@ -140,6 +142,9 @@ def _notes_on_the_goal(policy: Policy, rollout: Rollout, now: datetime) -> Itera
         yield f"{some(fixed)} cannot be undone: a node that fails after that is quarantined"
     if closes := closes_at(policy, rollout.record, now):
         yield f"from {stamp(max(closes, now))} its nodes take no new work, by upgrade.closeAhead"
+    if spec.canary and rollout.record.in_canary and (queries := policy.soak.queries):
+        length = format_duration(soak_length(policy.soak, spec.canary.soak))
+        yield f"the canaries soak for at least {length}, and must pass the policy's queries {some(queries)}"
     if spec.only_if and rollout.unread:
         yield "only the hosts know which need a reboot, so this counts all; the rollout asks them first"
 

@@ -25,6 +25,7 @@ from scheduler.rollout.ending import ABORTED, ending
 from scheduler.rollout.order import choose
 from scheduler.rollout.progress import node_progress
 from scheduler.rollout.sharing import KEPT, kept_for
+from scheduler.rollout.soak import soak_stage
 from scheduler.rollout.state import KINDS, NodesByProgress, Rollout
 
 NEXT_IN_LINE = "next in line"
@@ -207,9 +208,12 @@ class _Assessment:
             self._hold("canary", "waiting for the canary")
         elif stage.sickness:
             self._pause(stage.sickness)
-        elif self.now < stage.soaked_at:
-            self._hold("soaking", f"the canary soaks until {stage.soaked_at:%Y-%m-%d %H:%M:%S} UTC")
-            self.rollout.wake_at = stage.soaked_at
+        elif (soak := soak_stage(self.policy, self.record, stage, self.now)).concerns:
+            self.record.concerns = [*(self.record.concerns or ()), *(each.key for each in soak.concerns)]
+            self._pause(soak.reason)
+        elif soak.reason:
+            self._hold("soaking", soak.reason)
+            self.rollout.wake_at, self.rollout.soak_due = soak.wake_at, soak.due
         else:
             self.record.promoted = True
             self._proceed()

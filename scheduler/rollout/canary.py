@@ -9,6 +9,7 @@ from models.ledger import Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
+from scheduler.benchmarks.soak import soak_length
 from scheduler.fleet.gpus import gpu_count
 from scheduler.fleet.layout import being_divided, layout_of, redivided
 from scheduler.fleet.node_state import awaits_repair, is_kept, is_quarantined
@@ -22,6 +23,9 @@ class CanaryStage(NamedTuple):
     """When the soak ends. It is known once every canary is back in service."""
     sickness: str | None = None
     """What has gone wrong with a canary since it came back."""
+    back_at: datetime | None = None
+    """When the soak began."""
+    canaries: tuple[str, ...] = ()
 
 
 def canary_stage(
@@ -49,8 +53,9 @@ def canary_stage(
         return CanaryStage(0)
     sickness = (_sickness(snapshot, policy, ledger, name, entry) for name, entry in canaries.items())
     entries = (entry for name in canaries for entry in snapshot.nodes[name].history)
-    soaked_at = max(entry.at for entry in entries if entry.purpose == "upgrade") + canary.soak
-    return CanaryStage(0, soaked_at, next(filter(None, sickness), None))
+    back_at = max(entry.at for entry in entries if entry.purpose == "upgrade")
+    soaked_at = back_at + soak_length(policy.soak, canary.soak)
+    return CanaryStage(0, soaked_at, next(filter(None, sickness), None), back_at, tuple(sorted(canaries)))
 
 
 def _is_upgrading(ledger: Ledger, name: str) -> bool:

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from models.ledger import Claim
+from scheduler.benchmarks.soak import soak_length
 from scheduler.fleet.windows import next_start
 from scheduler.placement.candidates import Candidate, candidate_of
 from scheduler.rollout.batch import Batch
@@ -108,7 +109,8 @@ class _Future:
     def _note_soak(self, now: datetime) -> None:
         """The soak begins when the last canary is back, and with its end the canary stage is over."""
         if self.canary and self._spec.canary and not self.canary.places:
-            soaked_at = self.canary.soaked_at or (self.finish or now) + self._spec.canary.soak
+            soak = soak_length(self.queue.policy.soak, self._spec.canary.soak)
+            soaked_at = self.canary.soaked_at or (self.finish or now) + soak
             self.canary = CanaryStage(0, soaked_at) if now < soaked_at else None
 
     def advance(self, selection: Selection) -> bool:

@@ -14,6 +14,7 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from models.values import format_duration
+from scheduler.benchmarks.soak import soak_length
 from scheduler.claims.budget import Budget
 from scheduler.drain.blocker import Blocker, in_force
 from scheduler.fleet.gates import is_urgent
@@ -251,7 +252,7 @@ class CandidateQueue:
         waves = self._waves_for(candidates) + canary
         each = self.policy.upgrade.node_duration + max(map(attrgetter("notice"), candidates))
         begin = last_start(self.calendar, self.now, deadline, math.ceil(waves * _DEADLINE_MARGIN) + 1, each)
-        soak = spec.canary.soak if canary and spec.canary else timedelta()
+        soak = soak_length(self.policy.soak, spec.canary.soak) if canary and spec.canary else timedelta()
         return self.now + max(begin - self.now - soak - waves * self.policy.scheduling.notice, timedelta())
 
     def _waves_for(self, candidates: Collection[Candidate]) -> int:

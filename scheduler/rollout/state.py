@@ -7,6 +7,7 @@ from typing import Literal, TypedDict, get_args
 from models.cluster.operators import DriverObject
 from models.upgrade import NodeNote, Phase, UpgradeRecord, UpgradeStatus
 from scheduler.rollout.order import Start
+from scheduler.rollout.soak import DueChecks
 
 Kind = Literal["done", "active", "waiting", "blocked", "skipped", "failed"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -39,6 +40,8 @@ class Rollout:
     """Versions to write into the operators' objects. No node starts before."""
     wake_at: datetime | None = None
     """When the passing of time alone changes the answer."""
+    soak_due: DueChecks | None = None
+    """The queries to ask Prometheus now."""
     since: dict[str, datetime] = field(default_factory=dict)
     """When each claimed or stalled node became so."""
     unfit: dict[str, str] = field(default_factory=dict)

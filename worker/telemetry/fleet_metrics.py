@@ -14,6 +14,7 @@ from models.ledger import Ledger, Purpose
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
+from scheduler.benchmarks.soak import soak_length
 from scheduler.claims.budget import Budget
 from scheduler.fleet.gates import halted, may_write, pod_init_enforced, repairs_enforced
 from scheduler.fleet.gpus import fleet
@@ -150,7 +151,7 @@ def _meant_to_wait(
         or record.asking
         or now < record.due_at
         or halted(policy, ledger)
-        or (canary and not record.promoted and idle_for < canary.soak)
+        or (canary and not record.promoted and idle_for < soak_length(policy.soak, canary.soak))
         or (record.deadline and now < record.deadline)
         or (not record.spec.urgent and window_refusal(policy, now))
     )
