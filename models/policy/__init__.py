@@ -12,6 +12,7 @@ from models.policy.notify import NotifyPolicy
 from models.policy.pod_init import PodInitPolicy
 from models.policy.remediation import RemediationPolicy
 from models.policy.scheduling import SchedulingPolicy
+from models.policy.soak import SoakPolicy
 from models.policy.steps import Steps
 from models.policy.testing import TestingPolicy
 from models.policy.upgrade import UpgradePolicy
@@ -36,6 +37,7 @@ class Policy(Input):
     scheduling: SchedulingPolicy = SchedulingPolicy()
     drain: DrainPolicy = DrainPolicy()
     upgrade: UpgradePolicy = UpgradePolicy()
+    soak: SoakPolicy = SoakPolicy()
     driver: DriverPolicy = DriverPolicy()
     steps: Steps = {}
     """By name, what a rollout may change beside the driver. `kernel: {}` allows the built-in one."""
