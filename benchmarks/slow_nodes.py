@@ -118,9 +118,8 @@ def main() -> None:
     print(f"\nOf the {len(unlimited)} runs with no budget, {slower} took more than 4 rounds.")
     for each in unlimited:
         for node in sorted(each.bad ^ each.judged("slow")):
-            print(
-                f"{'Missed' if node in each.bad else 'Wrongly blamed'}: {each.diagnosis.verdicts[node].reason}"
-            )
+            mistake = "Missed" if node in each.bad else "Wrongly blamed"
+            print(f"{mistake}: {each.diagnosis.verdicts[node].reason}")
 
 
 if __name__ == "__main__":

@@ -59,5 +59,9 @@ RELEASE = Goal("release")
 
 @lru_cache(maxsize=512)
 def _versions(text: str) -> Mapping[str, str]:
-    parts = () if text in ("", REBOOT, DRAIN, TEST, RELEASE) else (part.rpartition("=") for part in text.split(","))
+    parts = (
+        ()
+        if text in ("", REBOOT, DRAIN, TEST, RELEASE)
+        else (part.rpartition("=") for part in text.split(","))
+    )
     return MappingProxyType({name or DRIVER: version for name, _, version in parts})

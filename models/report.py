@@ -9,7 +9,10 @@ from models.plan import JobHit
 from models.upgrade import Phase
 from models.values import Duration, Record
 
-NodeOutcome = Outcome | Literal["reverted", "active", "waiting", "blocked", "not-taken", "unknown", "good", "slow", "undecided"]
+NodeOutcome = (
+    Outcome
+    | Literal["reverted", "active", "waiting", "blocked", "not-taken", "unknown", "good", "slow", "undecided"]
+)
 """`reverted` is by `upgrade rollback`, whereas `rolled-back` follows a node's own failure.
 
 The last three are a test's verdicts.

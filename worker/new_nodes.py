@@ -1,7 +1,7 @@
 """Closes each node that joins, and starts the release that tests it."""
 
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
@@ -16,8 +16,8 @@ from models.node_change import NodeChange
 from models.steps import MaintenanceSpec
 from scheduler.claims.new_nodes import HELD_AS_NEW, NEW_FOR, closing, is_due_for_release
 from scheduler.fleet.gates import halted, may_write
-from worker.surprises import surviving
 from worker.starting import start
+from worker.surprises import surviving
 
 
 async def gate_new_nodes(cluster: Cluster, temporal: Client) -> None:
@@ -30,7 +30,9 @@ async def gate_new_nodes(cluster: Cluster, temporal: Client) -> None:
         since = (since or now().replace(microsecond=0)) if is_on else None
         if now() >= swept_at + policy.sweep_interval:
             swept_at = now()
-            names |= cluster.snapshot.nodes.keys() if is_on else cluster.snapshot.find(HELD_AS_NEW, True).keys()
+            names |= (
+                cluster.snapshot.nodes.keys() if is_on else cluster.snapshot.find(HELD_AS_NEW, True).keys()
+            )
         if cluster.cache.fresh and not halted(policy, cluster.ledger.cached):
             for name in names:
                 with surviving(f"test the new node {name}"):
@@ -40,7 +42,9 @@ async def gate_new_nodes(cluster: Cluster, temporal: Client) -> None:
 
 async def _look_at(cluster: Cluster, temporal: Client, name: str, since: datetime | None) -> None:
     def decide(node: Node) -> NodeChange | None:
-        return since and closing(cluster.snapshot, cluster.policy, cluster.ledger.cached, node, since, now())
+        if since is None:
+            return None
+        return closing(cluster.snapshot, cluster.policy, cluster.ledger.cached, node, since, now())
 
     node = cluster.snapshot.nodes.get(name)
     if node and decide(node):

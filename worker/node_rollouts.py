@@ -22,8 +22,8 @@ from scheduler.fleet.gates import may_write
 from scheduler.reports.node_rollout import shown_status, status_of
 from scheduler.rollout.admission import start_refusal
 from scheduler.rollout.node_rollouts import deletion_step, followed, has_started, record_of, spec_of
+from worker.starting import RPC_PATIENCE, start
 from worker.surprises import surviving
-from worker.starting import start, RPC_PATIENCE
 
 log = logging.getLogger(__name__)
 

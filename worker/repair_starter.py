@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
-from datetime import timedelta
 
 from temporalio.client import Client
 from temporalio.exceptions import WorkflowAlreadyStartedError
@@ -23,8 +22,8 @@ from scheduler.drain.victims import work_on
 from scheduler.fleet.gates import repairs_enforced, repairs_halted
 from scheduler.fleet.node_state import awaits_repair
 from scheduler.placement.candidates import candidate_of
-from worker.surprises import surviving
 from worker.starting import start
+from worker.surprises import surviving
 
 log = logging.getLogger(__name__)
 
@@ -110,4 +109,6 @@ class RepairStarter:
         if name in self._waiting:
             with suppress(WorkflowAlreadyStartedError):
                 spec = RemediationSpec.model_construct(node=name, incident=self._waiting[name])
-                await start(self._temporal, "NodeRemediation", spec, keys.remediation_id(name), f"repair {name}")
+                await start(
+                    self._temporal, "NodeRemediation", spec, keys.remediation_id(name), f"repair {name}"
+                )

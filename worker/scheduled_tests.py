@@ -14,8 +14,8 @@ from models import keys
 from models.upgrade import UpgradeSpec
 from scheduler.rollout.admission import start_refusal
 from scheduler.rollout.scheduled_tests import due_tests
-from worker.surprises import surviving
 from worker.starting import start
+from worker.surprises import surviving
 
 log = logging.getLogger(__name__)
 

@@ -101,8 +101,9 @@ class NodeWorkflow:
         try:
             await self.measure("test")
         except Failed as failure:
-            return self.conclude(Outcome.QUARANTINED, failure.message)
-        self.conclude(Outcome.RELEASED, reason)
+            self.conclude(Outcome.QUARANTINED, failure.message)
+        else:
+            self.conclude(Outcome.RELEASED, reason)
 
     async def prepare(self, version: str | None = None) -> None:
         """A worker that lacks this activity fails it retryably, and so leaves it to one that has it."""

@@ -68,7 +68,9 @@ class BenchmarkJob(NodeJob):
     async def _read(self, pod: Pod) -> Run:
         path, container = f"{paths.pod(pod.namespace, pod.name)}/log", pod.containers[0].name
         try:
-            printed = await self._claimed.cluster.api.text(path, container=container, limitBytes=str(MOST_BYTES))
+            printed = await self._claimed.cluster.api.text(
+                path, container=container, limitBytes=str(MOST_BYTES)
+            )
         except KubeError as error:
             return _no_result(f"its log could not be read: {error}")
         if len(printed.encode()) >= MOST_BYTES:
@@ -79,7 +81,7 @@ class BenchmarkJob(NodeJob):
 def benchmark_manifest(
     job: str, labels: dict[str, str], node: Node, team: Sequence[str], name: str, benchmark: Benchmark
 ) -> Json:
-    spec = deepcopy(benchmark.job) | {
+    spec: Json = deepcopy(benchmark.job) | {
         "completionMode": "Indexed",
         "completions": len(team),
         "parallelism": len(team),

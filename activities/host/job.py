@@ -86,5 +86,7 @@ def job_manifest(name: str, labels: dict[str, str], node: Node, spec: Json, env:
 
 def on_nodes(names: Sequence[str], operator: str = "In") -> Json:
     """A term can name only one node."""
-    terms = [{"matchFields": [{"key": "metadata.name", "operator": operator, "values": [each]}]} for each in names]
+    terms = [
+        {"matchFields": [{"key": "metadata.name", "operator": operator, "values": [each]}]} for each in names
+    ]
     return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}

@@ -1,6 +1,6 @@
 """Runs a claim's benchmarks, and keeps each result on the node, so that a repeated step goes on from there.
 
-Of a team, the first node starts the Jobs once the others have said that they are ready, and they copy its runs.
+The first node of a team starts the Jobs once the others have said that they are ready. They copy its runs.
 """
 
 from collections.abc import Callable
@@ -160,7 +160,9 @@ class _Stage:
         claimed, cluster, ticket = self._claimed, self._cluster, self._step.ticket
         if ticket.gives_way and (work := wanted_by_work(cluster.snapshot, cluster.policy, node.name)):
             raise Withdrawn(f"the test gave way: {work}")
-        if ticket.gives_way and (halted := claim_halted(cluster.policy, cluster.ledger.cached, claimed.claim)):
+        if ticket.gives_way and (
+            halted := claim_halted(cluster.policy, cluster.ledger.cached, claimed.claim)
+        ):
             # While it waited for `go`, it could not give way.
             raise Withdrawn(halted)
         if self._step.stage == "before" or (self._step.stage == "test" and not self._is_gate):
@@ -177,7 +179,9 @@ class _Stage:
 
     def _own(self, node: Node) -> Measurement:
         claim, benchmark = self._claimed.claim, self._cluster.policy.benchmarks.get(self._name)
-        found = (each for each in node.measurements if (each.benchmark, each.token) == (self._name, self._token))
+        found = (
+            each for each in node.measurements if (each.benchmark, each.token) == (self._name, self._token)
+        )
         return next(found, None) or Measurement(
             benchmark=self._name,
             definition=definition_of(benchmark) if benchmark else "",
@@ -190,12 +194,18 @@ class _Stage:
 
     def _partners_own(self, name: str) -> Measurement | None:
         node, shared = self._cluster.snapshot.nodes.get(name), (self._name, self._claimed.claim.since)
-        return next((each for each in node.measurements if (each.benchmark, each.at) == shared), None) if node else None
+        return (
+            next((each for each in node.measurements if (each.benchmark, each.at) == shared), None)
+            if node
+            else None
+        )
 
     def _from_before_its_quarantine(self, node: Node, measurement: Measurement) -> Measurement:
         """A node that is half changed cannot show what it did before."""
         same = measurement.benchmark, measurement.definition, measurement.upgrade
-        earlier = [each for each in node.measurements if (each.benchmark, each.definition, each.upgrade) == same]
+        earlier = [
+            each for each in node.measurements if (each.benchmark, each.definition, each.upgrade) == same
+        ]
         before = next((each.before for each in reversed(earlier) if each.before), [])
         return measurement.model_copy(update={"before": before, "finished": "before"})
 

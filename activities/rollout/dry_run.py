@@ -4,12 +4,12 @@ from activities.errors import Refused
 from activities.host.benchmark_job import TASK, benchmark_manifest
 from activities.host.dry_run import task_refusal
 from activities.host.task import refuses_the_object
+from activities.stalls import patch_refusal
 from kube import paths
 from kube.api import KubeError
+from kube.cluster import Cluster
 from models import keys
 from models.cluster.node import Node
-from activities.stalls import patch_refusal
-from kube.cluster import Cluster
 from models.ledger import Ledger
 from models.upgrade import UpgradeRecord
 from scheduler.rollout.progress import node_progress
@@ -39,7 +39,9 @@ async def try_writes(cluster: Cluster, ledger: Ledger, record: UpgradeRecord) ->
 
 async def _try_benchmark(cluster: Cluster, name: str, node: Node) -> None:
     if benchmark := cluster.policy.benchmarks.get(name):
-        manifest = benchmark_manifest("gpurefit-dry-run", {keys.TASK: TASK}, node, [node.name], name, benchmark)
+        manifest = benchmark_manifest(
+            "gpurefit-dry-run", {keys.TASK: TASK}, node, [node.name], name, benchmark
+        )
         try:
             await cluster.api.create(paths.OUR_JOBS, manifest, dryRun="All", fieldValidation="Strict")
         except KubeError as error:

@@ -158,7 +158,9 @@ class RolloutActivities(Activities):
         cluster = self.cluster
         for blame in rollout.blamed if may_write(cluster.policy) else ():
             async with stalling(cluster, blame.node):
-                await cluster.nodes.change(cluster.snapshot.nodes.get(blame.node), partial(blaming, blame=blame))
+                await cluster.nodes.change(
+                    cluster.snapshot.nodes.get(blame.node), partial(blaming, blame=blame)
+                )
 
     async def _pause(self, spec: UpgradeSpec, reason: str) -> None:
         def decide(ledger: Ledger) -> Ledger:

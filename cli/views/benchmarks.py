@@ -34,7 +34,12 @@ class Plot:
 
 def results_table(results: Sequence[BenchmarkResult], *, bars: bool = True) -> Table:
     scale = max([_NARROWEST, *(abs(each.loss or 0) for each in results)])
-    header = ["Node", "Benchmark", *(("Usual", "Result") if _is_test(results) else ("Before", "After")), "Change"]
+    header = [
+        "Node",
+        "Benchmark",
+        *(("Usual", "Result") if _is_test(results) else ("Before", "After")),
+        "Change",
+    ]
     rows = [
         [
             each.node + (f" with {', '.join(each.partners)}" if each.partners else ""),
@@ -45,14 +50,19 @@ def results_table(results: Sequence[BenchmarkResult], *, bars: bool = True) -> T
         ]
         for each in results
     ]
-    tally = ", ".join(f"{count} {verdict}" for verdict, count in Counter(each.verdict for each in results).items())
+    tally = ", ".join(
+        f"{count} {verdict}" for verdict, count in Counter(each.verdict for each in results).items()
+    )
     return Table(f"Benchmarks: {tally}", [*header, *(["   Worse|Better"] if bars else []), "Verdict"], rows)
 
 
 def plots(results: Sequence[BenchmarkResult]) -> list[Plot]:
     """One for each benchmark. A run is drawn against the node's figure before, or the usual one in a test."""
     drawn = [each for each in results if each.before]
-    return [_plot(name, [each for each in drawn if each.benchmark == name]) for name in sorted({each.benchmark for each in drawn})]
+    return [
+        _plot(name, [each for each in drawn if each.benchmark == name])
+        for name in sorted({each.benchmark for each in drawn})
+    ]
 
 
 def _plot(name: str, results: list[BenchmarkResult]) -> Plot:
@@ -61,7 +71,9 @@ def _plot(name: str, results: list[BenchmarkResult]) -> Plot:
     def shares(result: BenchmarkResult, runs: list[float]) -> list[float]:
         return [run / (result.before or run) - 1 for run in runs]
 
-    scale = max([_NARROWEST, *(abs(x) for each in shown for x in shares(each, each.runs_before + each.runs_after))])
+    scale = max(
+        [_NARROWEST, *(abs(x) for each in shown for x in shares(each, each.runs_before + each.runs_after))]
+    )
 
     def left(share: float) -> float:
         return round(50 + 45 * share / scale, 2)
@@ -69,14 +81,22 @@ def _plot(name: str, results: list[BenchmarkResult]) -> Plot:
     rows = [
         PlotRow(
             each.node,
-            "bad" if each.verdict in ("regressed", "slow") else "good" if each.verdict in ("passed", "good") else "busy",
+            "bad"
+            if each.verdict in ("regressed", "slow")
+            else "good"
+            if each.verdict in ("passed", "good")
+            else "busy",
             [*map(left, shares(each, each.runs_before))],
             [*map(left, shares(each, each.runs_after))],
             f"{_change(each)} {each.verdict}",
         )
         for each in shown
     ]
-    legend = "each dot is a run, against the usual figure" if _is_test(shown) else "a ring is a run before, and a dot a run after"
+    legend = (
+        "each dot is a run, against the usual figure"
+        if _is_test(shown)
+        else "a ring is a run before, and a dot a run after"
+    )
     more = f"; the worst {len(shown)} of {len(results)} nodes" if len(shown) < len(results) else ""
     ticks = [(left(scale * part), f"{scale * part:+.1%}" if part else "0") for part in (-1, -0.5, 0, 0.5, 1)]
     return Plot(name, legend + more, ticks, rows)

@@ -72,7 +72,11 @@ def report_page(report: Report) -> Page:
             [(node.node, _spans(node, end)) for node in taken], report.started_at, end, report.deadline
         ),
         plots=plots(report.benchmarks),
-        tables=[results_table(report.benchmarks, bars=False), owners_table(jobs), jobs_table("Jobs on the nodes still to be emptied", jobs)],
+        tables=[
+            results_table(report.benchmarks, bars=False),
+            owners_table(jobs),
+            jobs_table("Jobs on the nodes still to be emptied", jobs),
+        ],
         nodes=_nodes_table("Every node", report.nodes),
     )
 

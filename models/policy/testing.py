@@ -28,6 +28,6 @@ class TestingPolicy(Input):
     repaired_nodes: Names = []
     """The same, after a repair and when a quarantined node is released."""
     levels: list[LabelKey] = []
-    """Node labels that name switches, for choosing pairs. Racks, zones and the budget's levels count anyway."""
+    """Node labels that name switches, for choosing pairs. Racks, zones and budget levels count anyway."""
     schedules: dict[BenchmarkName, ScheduledTest] = {}
     """Tests that repeat. Each runs as a rollout named `scheduled-` and its key."""

@@ -14,7 +14,7 @@ from scheduler.common.text import some
 
 _KEYS = ("DCGM Diagnostic", "DCGM GPU Diagnostic", "Overall Result")
 _CONFIGURATION = 5
-# DCGM files these under configuration too: a missing GPU, a narrow PCIe link, and a fabric that did not train.
+# DCGM files these under configuration too: a missing GPU, a narrow PCIe link, and an untrained fabric.
 _HARDWARE_ERRORS = (20, 46, 112)
 _NUMBER = r"\s++(\d++(?:\.\d++)?)"
 _PHRASES: dict[Better, dict[str, str]] = {
@@ -95,7 +95,7 @@ def _is_setting(finding: Finding) -> bool:
 
 
 def _require_all_ran(categories: list[Category]) -> None:
-    """Healthy nodes skip some deployment checks, and EUD, whose package few have. No other test may be skipped."""
+    """Healthy nodes skip some deployment checks, and EUD, which few install. No other may be skipped."""
     every = [check for category in categories for check in category.tests]
     hardware = [check for each in categories if each.category != "Deployment" for check in each.tests]
     required = [check for check in hardware if "eud" not in check.name.lower()] or hardware

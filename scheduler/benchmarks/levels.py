@@ -46,7 +46,8 @@ def shortfall(benchmark: Benchmark, run: Run, usual: Mapping[str, float]) -> str
     if loss <= benchmark.peer_tolerance:
         return None
     side = "short of" if benchmark.better == "higher" else "over"
-    return f"{name} is {_number(figures[name])}, {_number(round(loss * 100, 1))}% {side} the usual {_number(usual[name])}"
+    percent = _number(round(loss * 100, 1))
+    return f"{name} is {_number(figures[name])}, {percent}% {side} the usual {_number(usual[name])}"
 
 
 def _loss(benchmark: Benchmark, value: float, level: float) -> float:

@@ -52,7 +52,9 @@ def without_result(measurement: Measurement, stage: Stage, reason: str) -> Measu
 def usual_among_its_like(snapshot: Snapshot, name: str, benchmark: Benchmark, node: Node) -> dict[str, float]:
     definition, kind, runs = definition_of(benchmark), kind_of(node), []
     for other in snapshot.nodes.values():
-        same = [each for each in other.measurements if (each.benchmark, each.definition) == (name, definition)]
+        same = [
+            each for each in other.measurements if (each.benchmark, each.definition) == (name, definition)
+        ]
         if same and other.name != node.name and not other.unschedulable and kind_of(other) == kind:
             runs += standing_runs(same[-1])[-1:]
     return usual_figures(benchmark, runs)

@@ -23,7 +23,9 @@ def made_by(record: UpgradeRecord, node: Node) -> Iterator[Measurement]:
     """Oldest first, from every attempt since a person last started the rollout."""
     since = attempt_at(record.asked_at) if node.measurements else ""
     for each in node.measurements:
-        if each.upgrade == record.spec.name and (each.attempt == record.attempt or (each.attempt or "") >= since):
+        if each.upgrade == record.spec.name and (
+            each.attempt == record.attempt or (each.attempt or "") >= since
+        ):
             yield each
 
 

@@ -11,13 +11,15 @@ from models.policy import Policy
 from models.snapshot import Index, Snapshot
 from scheduler.common.text import stamp
 from scheduler.fleet.gpus import gpu_count, in_fleet
-from scheduler.placement.giving_way import has_gpu_work
 from scheduler.fleet.node_state import is_parked
 from scheduler.fleet.other_controllers import opt_out
+from scheduler.placement.giving_way import has_gpu_work
 
 # A node may take this long to show its GPUs, and a worker to come back.
 NEW_FOR = timedelta(hours=1)
-HELD_AS_NEW: Index[Node, None] = Index(Node, lambda node: node.hold == keys.NEW_NODE_HOLD or None, lambda _: None)
+HELD_AS_NEW: Index[Node, None] = Index(
+    Node, lambda node: node.hold == keys.NEW_NODE_HOLD or None, lambda _: None
+)
 
 
 def closing(
@@ -25,7 +27,9 @@ def closing(
 ) -> NodeChange | None:
     """For a node that joined at `since` or later. It never served, so the budget loses nothing by it."""
     joined = node.created_at and node.created_at >= max(since, now - NEW_FOR)
-    known = keys.HISTORY in node.annotations or node.state or node.hold is not None or node.name in ledger.claims
+    known = (
+        keys.HISTORY in node.annotations or node.state or node.hold is not None or node.name in ledger.claims
+    )
     if not joined or known or node.unschedulable or not in_fleet(snapshot, policy, node.name):
         return None
     if has_gpu_work(snapshot, policy, node.name):

@@ -60,10 +60,12 @@ def objections(
 def goal_objections(
     snapshot: Snapshot, policy: Policy, nodes: Collection[str], goal: Goal
 ) -> list[Objection]:
-    """A goal without a driver still has the nodes cordoned, and unless it is a drain or a test, may reboot them."""
+    """A goal without a driver still cordons nodes. Unless it is a drain or a test, it may reboot them."""
     if goal.driver:
         return objections(snapshot, policy, nodes, goal.driver)
-    return _grouped(zip(nodes, _against_the_work.each(snapshot, policy, nodes, goal in (DRAIN, TEST)), strict=True))
+    return _grouped(
+        zip(nodes, _against_the_work.each(snapshot, policy, nodes, goal in (DRAIN, TEST)), strict=True)
+    )
 
 
 @remembered

@@ -90,7 +90,9 @@ def capacity_of(snapshot: Snapshot, policy: Policy, name: str) -> NodeCapacity |
     return capacity_in_service(snapshot, policy, node)
 
 
-def capacity_in_service(snapshot: Snapshot, policy: Policy, node: Node, pods: Iterable[Pod] | None = None) -> NodeCapacity:
+def capacity_in_service(
+    snapshot: Snapshot, policy: Policy, node: Node, pods: Iterable[Pod] | None = None
+) -> NodeCapacity:
     """What the node would have free if it were Ready and not cordoned. By default, all its pods count."""
     name = node.name
     free = {resource: quantity(amount) or 0 for resource, amount in node.allocatable.items()}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from statistics import median
 
+from models.ledger import Ledger
 from models.measurement import BenchmarkResult, Measurement, Run
 from models.policy import Policy
 from models.policy.benchmarks import Benchmark
@@ -10,7 +11,6 @@ from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from scheduler.benchmarks.stored import made_by
 from scheduler.claims.membership import members
-from models.ledger import Ledger
 from scheduler.rollout.trials import studies
 
 GRAVEST_FIRST = ("regressed", "slow", "inconclusive", "undecided", "open", "measuring", "passed", "good")
@@ -35,9 +35,17 @@ def _of_a_change(
             if comparison := each.comparison:
                 result = result.model_copy(update=dict(comparison))
             elif not ledger.holds(name, each.token):
-                result.verdict, result.reason = "inconclusive", "the node's work ended before it was measured again"
-            result.figure = result.figure or next((figure for run in each.before for figure in run.figures or ()), None)
-            result.runs_before, result.runs_after = _values(each.before, result.figure), _values(each.runs, result.figure)
+                result.verdict, result.reason = (
+                    "inconclusive",
+                    "the node's work ended before it was measured again",
+                )
+            result.figure = result.figure or next(
+                (figure for run in each.before for figure in run.figures or ()), None
+            )
+            result.runs_before, result.runs_after = (
+                _values(each.before, result.figure),
+                _values(each.runs, result.figure),
+            )
             if result.before is None and result.runs_before:
                 result.before = median(result.runs_before)
             yield result
@@ -71,7 +79,11 @@ def _result(node: str, measurement: Measurement, verdict: str, reason: str) -> B
 
 def _losses(benchmark: Benchmark, run: Run, usual: Mapping[str, float]) -> dict[str, float]:
     sign = 1 if benchmark.better == "higher" else -1
-    return {name: sign * (1 - value / usual[name]) for name, value in (run.figures or {}).items() if usual.get(name)}
+    return {
+        name: sign * (1 - value / usual[name])
+        for name, value in (run.figures or {}).items()
+        if usual.get(name)
+    }
 
 
 def _values(runs: list[Run], figure: str | None) -> list[float]:

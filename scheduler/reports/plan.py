@@ -172,7 +172,11 @@ def _left_out(rollout: Rollout) -> dict[str, str]:
 def _claimed(snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord) -> list[Candidate]:
     """The work that the upgrade has yet to evict from the nodes that it holds."""
     names = sorted(name for name, claim in ledger.claims.items() if claim.upgrade == record.spec.name)
-    return [candidate_of(snapshot, policy, tuple(names))] if names and not (record.aborted or record.spec.gives_way) else []
+    return (
+        [candidate_of(snapshot, policy, tuple(names))]
+        if names and not (record.aborted or record.spec.gives_way)
+        else []
+    )
 
 
 def _wave(wave: PlannedWave) -> Wave:

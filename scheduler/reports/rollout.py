@@ -79,7 +79,9 @@ def report_upgrade(
             each.outcome = _VERDICTS[result.verdict]
             each.reason = result.reason and f"{result.benchmark}: {result.reason}"
     ahead = {each.node for each in nodes if each.outcome in ("active", "waiting", "blocked")} & present.keys()
-    candidates = [] if record.result or record.spec.gives_way else candidates_of(snapshot, policy, ahead, set())
+    candidates = (
+        [] if record.result or record.spec.gives_way else candidates_of(snapshot, policy, ahead, set())
+    )
     gone = sum(status.counts.values()) - len(nodes)
     # `retry` and `rollback` after the end start the record's clock again.
     started_at = min([record.started_at, *(each.started_at for each in nodes if each.started_at)])

@@ -181,7 +181,7 @@ def late_refusal(spec: UpgradeSpec, now: datetime) -> str | None:
 
 
 def room_refusal(snapshot: Snapshot, policy: Policy, spec: UpgradeSpec) -> str | None:
-    """Why a drain, or a benchmark's team, would not fit the budget even if all other nodes were in service."""
+    """Why a drain, or a benchmark's team, would not fit the budget even with all other nodes in service."""
     size = team_size(policy, spec.benchmarks)
     if spec.action != "drain" and size == 1:
         return None
@@ -189,7 +189,11 @@ def room_refusal(snapshot: Snapshot, policy: Policy, spec: UpgradeSpec) -> str |
     if size > 1:
         slots = budget.after_returning(budget.unavailable).slots("upgrade")
         limit = f"the spec selects {len(nodes)}" if len(nodes) < size else f"the budget allows {slots}"
-        return f"benchmarks: one run takes {size} nodes at once, and {limit}" if min(len(nodes), slots) < size else None
+        return (
+            f"benchmarks: one run takes {size} nodes at once, and {limit}"
+            if min(len(nodes), slots) < size
+            else None
+        )
     refusal = budget.after_returning(budget.unavailable - nodes.keys()).refusal(nodes, "upgrade")
     return refusal and f"the budget can never fit this drain, which takes all its nodes or none: {refusal}"
 

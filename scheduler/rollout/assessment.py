@@ -27,10 +27,10 @@ from scheduler.rollout.ending import ABORTED, ending
 from scheduler.rollout.order import Choice, choose
 from scheduler.rollout.progress import node_progress
 from scheduler.rollout.regressions import regressions
-from scheduler.rollout.testing import sort_tested_nodes
 from scheduler.rollout.sharing import KEPT, kept_for
 from scheduler.rollout.soak import soak_stage
 from scheduler.rollout.state import KINDS, NodesByProgress, Rollout
+from scheduler.rollout.testing import sort_tested_nodes
 
 NEXT_IN_LINE = "next in line"
 _OVERRULED_OR_PARKED: Index[Node, None] = Index(
@@ -279,7 +279,14 @@ class _Assessment:
         waiting, trials = self.nodes["waiting"], self.rollout.trials
         due = set(chain(*trials)) if self.record.spec.action == "test" else waiting.keys()
         choice = choose(
-            self.snapshot, self.policy, self.ledger, self.record, due, self.now, at_most=at_most, trials=trials
+            self.snapshot,
+            self.policy,
+            self.ledger,
+            self.record,
+            due,
+            self.now,
+            at_most=at_most,
+            trials=trials,
         )
         later = {name: waiting[name] for name in waiting.keys() - due}
         if later and choice.blocked and not (choice.start or choice.waiting or self.nodes["active"]):

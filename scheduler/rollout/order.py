@@ -108,7 +108,9 @@ def select(queue: CandidateQueue, at_most: int | None = None) -> Selection:
     if canary:
         for candidate in filter(queue.is_named, not_due):
             batch.keep_canary_place(candidate)
-        waits = (_too_few_to_measure(queue) if queue.team_size > 1 else _gangs_unfit_for_canary(queue)) | waits
+        waits = (
+            _too_few_to_measure(queue) if queue.team_size > 1 else _gangs_unfit_for_canary(queue)
+        ) | waits
 
     # 5. Offer the rest in order, until the budget is full.
     for candidate in () if batch.full else queue.all_but(waits, canary=canary):

@@ -14,9 +14,8 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from models.values import format_duration
-from scheduler.claims.benchmarking import measures_changes, team_size
-from scheduler.rollout.teams import in_teams, trial_candidates
 from scheduler.benchmarks.soak import soak_length
+from scheduler.claims.benchmarking import measures_changes, team_size
 from scheduler.claims.budget import Budget
 from scheduler.drain.blocker import Blocker, in_force
 from scheduler.fleet.gates import is_urgent
@@ -27,6 +26,7 @@ from scheduler.placement.what_if import WhatIf
 from scheduler.rollout.allowances import Allowances
 from scheduler.rollout.ranking import Ranking
 from scheduler.rollout.schedule import opens_at
+from scheduler.rollout.teams import in_teams, trial_candidates
 
 # Nodes take longer than expected more often than not.
 _DEADLINE_MARGIN = 1.25

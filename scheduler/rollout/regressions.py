@@ -30,7 +30,11 @@ def regressions(
                 passed[each.benchmark].append(each)
                 continue
             where = " and ".join(each.team or [name])
-            found, words = (regressed, "regressed") if comparison.verdict == "regressed" else (unclear, "is inconclusive")
+            found, words = (
+                (regressed, "regressed")
+                if comparison.verdict == "regressed"
+                else (unclear, "is inconclusive")
+            )
             reason = f"{each.benchmark} {words} on {where}: {comparison.reason}"
             found.append(Concern(digest(each.benchmark, each.at, where)[:8], reason))
     return list({each.key: each for each in [*regressed, *_losses(policy, passed), *unclear]}.values())
@@ -40,5 +44,7 @@ def _losses(policy: Policy, passed: dict[str, list[Measurement]]) -> Iterator[Co
     for name, measurements in passed.items():
         if benchmark := policy.benchmarks.get(name):
             definition = definition_of(benchmark)
-            if loss := fleet_loss(name, benchmark, [each for each in measurements if each.definition == definition]):
+            if loss := fleet_loss(
+                name, benchmark, [each for each in measurements if each.definition == definition]
+            ):
                 yield loss

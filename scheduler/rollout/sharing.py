@@ -79,7 +79,13 @@ def kept_in_vain(ledger: Ledger, node: Node, now: datetime) -> NodeChange | None
 
 
 def _is_due(policy: Policy, record: UpgradeRecord, now: datetime) -> bool:
-    if record.result or record.aborted or record.paused or record.asking or record.spec.action in ("drain", "test"):
+    if (
+        record.result
+        or record.aborted
+        or record.paused
+        or record.asking
+        or record.spec.action in ("drain", "test")
+    ):
         return False
     return record.due_at <= now and (is_urgent(policy, record.spec) or not window_refusal(policy, now))
 

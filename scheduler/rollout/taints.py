@@ -28,7 +28,9 @@ def taint_changes(snapshot: Snapshot, policy: Policy, rollout: Rollout) -> Taint
         waiting = (rollout.nodes["waiting"].keys() | rollout.nodes["blocked"].keys()) - active
     else:
         waiting = set()
-    if rollout.record.spec.action == "test" or (rollout.record.spec.action == "drain" and rollout.record.rolling_back):
+    if rollout.record.spec.action == "test" or (
+        rollout.record.spec.action == "drain" and rollout.record.rolling_back
+    ):
         waiting = set()
     worthwhile = tainted or rollout.record.deadline or any(_has_work.each(snapshot, policy, waiting | active))
     # Another upgrade's taint steers as well as ours, and that upgrade would only put it back.

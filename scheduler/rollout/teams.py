@@ -46,7 +46,11 @@ def in_teams(
 
 
 def trial_candidates(
-    snapshot: Snapshot, policy: Policy, spec: UpgradeSpec, pending: Set[str], trials: Sequence[tuple[str, ...]]
+    snapshot: Snapshot,
+    policy: Policy,
+    spec: UpgradeSpec,
+    pending: Set[str],
+    trials: Sequence[tuple[str, ...]],
 ) -> list[Candidate]:
     """Only a forecast has pending nodes outside the trials. It takes each of them alone."""
     groups = [trial for trial in trials if pending >= {*trial}]

@@ -55,7 +55,13 @@ def sort_tested_nodes(
             verdicts[name].append((verdict, study))
 
     goes_on = bool(taken or nodes["active"])
-    suspects = {name for study in found for trial in study.trials if trial.slow or trial.problem for name in trial.nodes}
+    suspects = {
+        name
+        for study in found
+        for trial in study.trials
+        if trial.slow or trial.problem
+        for name in trial.nodes
+    }
     for name in sorted(verdicts.keys() - nodes["active"].keys() - taken.keys()):
         verdict, study = min(verdicts[name], key=lambda each: _GRAVEST_FIRST.index(each[0].kind))
         was = next(kind for kind in KINDS if name in nodes[kind])

@@ -12,7 +12,7 @@ from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from scheduler.benchmarks.blame import Diagnosis, Trial, diagnose
 from scheduler.benchmarks.levels import shortfall, usual_figures
-from scheduler.benchmarks.stored import definition_of, made_by, standing_runs
+from scheduler.benchmarks.stored import definition_of, standing_runs
 from scheduler.fleet.inventory import kind_of
 from scheduler.fleet.topology import places
 
@@ -43,14 +43,23 @@ def studies(
     for name in sorted(snapshot.nodes.keys() & nodes):
         kinds[kind_of(snapshot.nodes[name])].append(snapshot.nodes[name])
     others = [node for node in snapshot.nodes.values() if node.measurements]
-    defined = [name for name in record.spec.benchmarks if name in policy.benchmarks and policy.benchmarks[name].nodes < 3]
+    defined = [
+        name
+        for name in record.spec.benchmarks
+        if name in policy.benchmarks and policy.benchmarks[name].nodes < 3
+    ]
     for name in sorted(defined, key=lambda name: -policy.benchmarks[name].nodes):
         for kind, alike in kinds.items():
             known = [node for node in others if kind_of(node) == kind]
             usual, results = _trials(policy, record, name, known)
             trials = [trial for trial, _ in results]
             latest = {node: each for _, copies in results for node, each in copies.items()}
-            passed = {node: each for trial, copies in results if not (trial.slow or trial.problem) for node, each in copies.items()}
+            passed = {
+                node: each
+                for trial, copies in results
+                if not (trial.slow or trial.problem)
+                for node, each in copies.items()
+            }
             where, size = places(snapshot, policy, alike), policy.benchmarks[name].nodes
             diagnosis = diagnose(where, trials, available & where.keys(), running & where.keys(), size)
             yield Study(name, usual, trials, diagnosis, latest, passed)

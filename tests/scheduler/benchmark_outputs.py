@@ -13,9 +13,9 @@ TABLE = f"""# nThread 1 nGpus 8 minBytes 8 maxBytes 8589934592 step: 2(factor)
 #                                                     out-of-place                       in-place
 #       size         count      type   redop    root     {HALF}     {HALF}
 #        (B)    (elements)                               (us)  (GB/s)  (GB/s)             (us)  (GB/s)  (GB/s)
-           8             2     float     sum      -1    31.20    0.00    0.00       0    30.90    0.00    0.00       0
-   536870912     134217728     float     sum      -1   2236.9  240.00  420.00       0   2227.7  241.00  421.75       0
-  8589934592    2147483648     float     sum      -1    31814  270.00  472.50       0    31697  271.00  474.25       0
+           8           2  float  sum  -1   31.20    0.00    0.00  0   30.90    0.00    0.00  0
+   536870912   134217728  float  sum  -1  2236.9  240.00  420.00  0  2227.7  241.00  421.75  0
+  8589934592  2147483648  float  sum  -1   31814  270.00  472.50  0   31697  271.00  474.25  0
 {FOOTER}"""
 
 

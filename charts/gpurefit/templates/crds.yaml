@@ -63,11 +63,12 @@ spec:
                 nullable: true
               action:
                 type: string
-                description: '`upgrade` reaches `version` and `steps`. `drain` empties all its nodes together, and holds them.'
+                description: '`upgrade` reaches `version` and `steps`. `drain` empties all its nodes together. `test` measures.'
                 enum:
                 - upgrade
                 - reboot
                 - drain
+                - test
                 nullable: true
               version:
                 type: string
@@ -94,6 +95,10 @@ spec:
                 description: Names from the policy's `benchmarks`, to run before and after the change, or in a test.
                 items:
                   type: string
+                nullable: true
+              takeBusy:
+                type: boolean
+                description: 'For `test`: drain the nodes that have work. Otherwise it takes idle ones, and gives way to jobs.'
                 nullable: true
               onlyIf:
                 type: object
