@@ -47,6 +47,7 @@ class Scenario(StrEnum):
     REPAIR = "repair"
     STUCK_PODS = "stuck-pods"
     MAINTENANCE = "maintenance"
+    SLOW_DRIVER = "slow-driver"
 
 
 @app.command()

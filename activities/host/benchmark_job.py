@@ -60,7 +60,8 @@ class BenchmarkJob(NodeJob):
         run = await self._read(first) if first else _no_result("its first pod is gone")
         # A diagnostic that finds a fault exits with an error, and its output says which.
         if failed and not run.failure:
-            run = _no_result(f"its Job failed: {cause_of_failure(broken) if broken else 'a pod was deleted'}")
+            cause = cause_of_failure(broken) if broken else "a pod was deleted"
+            run = _no_result("; ".join(filter(None, [f"its Job failed: {cause[:150]}", run.problem])))
         if run.figures is None and (telling := broken or first):
             await keep_output(self._claimed, TASK, telling)
         return run

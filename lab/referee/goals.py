@@ -14,7 +14,7 @@ def goal_text(spec: Object) -> str:
 
 def is_at(facts: Object, goal: str) -> bool:
     """Whether a node has a goal's versions. An action has none to lack."""
-    if goal in ("reboot", "drain", "release"):
+    if goal in ("reboot", "drain", "release", "test"):
         return True
     for step, _, version in (part.rpartition("=") for part in goal.split(",")):
         has = facts["driver"] if step in ("", "driver") else facts["steps"].get(f"lab/{step}-version")

@@ -84,7 +84,9 @@ def _trials(
                 past += standing_runs(each)
         earlier += past[-1:]
     runs = {key: next(iter(copies[key].values())).runs[-1] for key in sorted(copies)}
-    usual = usual_figures(benchmark, [run for run in runs.values() if run.figures], earlier)
+    # Retests would count a slow node many times.
+    firsts = {node: key for key, run in reversed(runs.items()) if run.figures for node in key[1]}
+    usual = usual_figures(benchmark, [runs[key] for key in sorted({*firsts.values()})], earlier)
     return usual, [
         (Trial(key[1], None if run.problem else shortfall(benchmark, run, usual), run.problem), copies[key])
         for key, run in runs.items()

@@ -7,7 +7,8 @@ import pytest
 from lab.processes import isolated_environment, python_module
 
 LONG = [
-    pytest.param(scenario, marks=pytest.mark.long) for scenario in ("maintenance", "repair", "stuck-pods")
+    pytest.param(scenario, marks=pytest.mark.long)
+    for scenario in ("maintenance", "repair", "stuck-pods", "slow-driver")
 ]
 
 

@@ -20,7 +20,9 @@ from tests.replay.histories import FILLER, one_of_each_course
 FOLDER = Path(__file__).parent / version("gpurefit")
 if (FOLDER / "stored.json").exists():
     FOLDER = FOLDER.with_name("unreleased")
-TOUR, COMMANDS, GOALS = (FOLDER / f"{name}.jsonl" for name in ("histories", "commands", "goals"))
+TOUR, COMMANDS, GOALS, BENCHMARKS = (
+    FOLDER / f"{name}.jsonl" for name in ("histories", "commands", "goals", "benchmarks")
+)
 
 pytestmark = pytest.mark.timeout(500)
 
@@ -75,6 +77,21 @@ def test_record_the_goals(lab):
     sre.roll_out("--wait", name="drain", action="drain")
     sre("rollout", "release", "drain", "--wait")
     save_histories(lab, GOALS)
+
+
+@pytest.mark.skipif(BENCHMARKS.exists(), reason="this version's benchmarks are recorded")
+@pytest.mark.lab(nodes=2)
+def test_record_the_benchmarks(lab):
+    lab.set_policy(budget={"maxUnavailable": "100%"}, testing={"repairedNodes": ["gemm"]})
+    sre = Sre(lab)
+    sre.roll_out("--wait", name="test", action="test", benchmarks=["allreduce"])
+    lab.inject("gpu-0001", "slow-with-new-driver")
+    sre.start("--wait", benchmarks=["gemm"], exits=1)
+    sre("rollout", "resume", "q1", "--wait", exits=1)
+    lab.inject("gpu-0000", "gpu-off-bus")
+    lab.wait_for(lambda: '"repaired"' in sre.note("gpu-0000", "history"), "the repair")
+    sre.until_unclaimed()
+    save_histories(lab, BENCHMARKS)
 
 
 def pause_resume_and_roll_back_after_the_end(lab, sre, first, second):

@@ -125,6 +125,23 @@ def test_failed_canary(lab, sre, book):
     assert (sre.result()["phase"], sre.drivers(), sre.cordoned()) == ("rolled-back", [OLD, OLD], [])
 
 
+@pytest.mark.lab(nodes=4)
+def test_slow_nodes(lab, sre, book):
+    lab.set_policy(budget={"maxUnavailable": 4})
+    lab.inject(N0, "slow-with-new-driver")
+    lab.inject(N1, "slow-link")
+    sre.start(canary={"nodes": 1}, first=[N0], benchmarks=["gemm"])
+    sre.until_paused()
+    assert f"gemm regressed on {N0}" in book.run(lab, "Read why it paused", ROLLOUT="q1")
+    assert "rolled-back" in book.run(lab, "Go back")
+
+    assert "1 slow, 3 good" in book.run(lab, "Find the slow node", BENCHMARK="allreduce")
+    sre.until_state(N1, "quarantined")
+    sre.until_unclaimed()
+    assert "Slow" in book.run(lab, "Return it", NODE=N1)
+    assert (sre.drivers(), sre.cordoned()) == ([OLD] * 4, [])
+
+
 def test_stuck_drain(lab, sre, book):
     lab.set_policy(budget={"maxUnavailable": 2}, **PATIENT)
     lab.cordon(N1)
