@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.scheduler.benchmark_outputs import diagnosis, finding, gpu, read, speeds, styled
+from tests.scheduler.benchmarks.outputs import diagnosis, finding, gpu, read, speeds, styled
 
 SETTING = finding("Persistence mode is off", 5, 29)
 BROKEN = finding("A double-bit error", 2, 4)

@@ -9,7 +9,7 @@ import pytest
 
 from models.measurement import MOST_FIGURES, Run
 from models.values import plain_line
-from tests.scheduler.benchmark_outputs import TABLE, diagnosis, gpu, nccl_json, read, speeds, styled
+from tests.scheduler.benchmarks.outputs import TABLE, diagnosis, gpu, nccl_json, read, speeds, styled
 
 GOOD = '{"figures": {"tflops": 612.5}}'
 FAILING = diagnosis({"name": "memory", "results": [gpu(0, "Fail")]})

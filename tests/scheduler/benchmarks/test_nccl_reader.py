@@ -7,11 +7,9 @@ import pytest
 
 from lab.simulator.benchmarks import output_of
 from tests.lab.test_benchmarks import host
-from tests.scheduler.benchmark_outputs import FOOTER, HALF, TABLE, nccl_json, read
+from tests.scheduler.benchmarks.outputs import FIRST, FOOTER, HALF, SECOND, START, TABLE, nccl_json, read
 
-REAL = Path(__file__).resolve().parents[3] / "shared" / "outputs"
-START = "  8589934592    2147483648     float     sum      -1"
-FIRST, SECOND = "    31814  270.00  472.50       0", "    31697  271.00  474.25       0"
+REAL = Path(__file__).resolve().parents[4] / "shared" / "outputs"
 SPREAD = "  31000.1  32000.2  31900.3     1.20"
 LOG = "node-a:71:71 [0] NCCL INFO Channel 00 : 0 1 via P2P\n"
 OLD_HALF = "time algbw busbw error"
@@ -26,7 +24,6 @@ def prefixed(prefix):
 
 
 VARIANTS = {
-    "current": TABLE,
     "old": table(
         f"type redop {OLD_HALF} {OLD_HALF}", "8589934592 1 float sum 31814 270 472.5 2e-07 1 2 3 2e-07"
     ),
@@ -59,6 +56,7 @@ VARIANTS = {
 
 @pytest.mark.parametrize("output", VARIANTS.values(), ids=VARIANTS)
 def test_every_variant_gives_the_largest_size(output):
+    assert output != TABLE
     assert read("nccl", output).figures == {"8G": 472.5}
     assert read("nccl", output, better="lower").figures == {"8G": 31814}
 

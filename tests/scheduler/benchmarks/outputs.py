@@ -8,6 +8,9 @@ from scheduler.benchmarks.readers import read_run
 JOB = {"template": {"spec": {"containers": [{"name": "test", "image": "test.invalid/test"}]}}}
 FOOTER = "# Out of bounds values : 0 OK\n# Avg bus bandwidth    : 201.5 \n#\n"
 HALF = "time   algbw   busbw  #wrong"
+# The last row, in the three pieces in which the programs print it.
+START = "  8589934592    2147483648     float     sum      -1"
+FIRST, SECOND = "    31814  270.00  472.50       0", "    31697  271.00  474.25       0"
 TABLE = f"""# nThread 1 nGpus 8 minBytes 8 maxBytes 8589934592 step: 2(factor)
 #  Rank  0 Group  0 Pid     71 on     node-a device  0 [0000:18:00] Some GPU
 #                                                     out-of-place                       in-place
@@ -15,7 +18,7 @@ TABLE = f"""# nThread 1 nGpus 8 minBytes 8 maxBytes 8589934592 step: 2(factor)
 #        (B)    (elements)                               (us)  (GB/s)  (GB/s)             (us)  (GB/s)  (GB/s)
            8           2  float  sum  -1   31.20    0.00    0.00  0   30.90    0.00    0.00  0
    536870912   134217728  float  sum  -1  2236.9  240.00  420.00  0  2227.7  241.00  421.75  0
-  8589934592  2147483648  float  sum  -1   31814  270.00  472.50  0   31697  271.00  474.25  0
+{START}{FIRST}{SECOND}
 {FOOTER}"""
 
 
