@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 
 from pydantic import ValidationError
 
@@ -115,10 +116,14 @@ def _require_all_ran(categories: list[Category]) -> None:
 
 def _figures(checks: list[Check], better: Better) -> dict[str, float]:
     """A figure that is mentioned several times, as with iterations, gets their mean."""
-    results = [each for check in checks for each in check.results if each.entity_group == "GPU"]
     seen: defaultdict[str, list[float]] = defaultdict(list)
-    for kind, phrase in _PHRASES[better].items():
-        for result in results:
-            for number in re.findall(phrase, "\n".join(result.info)):
-                seen[kind if result.entity is None else f"{kind}/gpu{result.entity}"].append(float(number))
+    for (kind, phrase), check in product(_PHRASES[better].items(), checks):
+        gpus = [each for each in check.results if each.entity_group == "GPU"]
+        mentions = [re.findall(phrase, "\n".join(each.info)) for each in gpus]
+        # DCGM 4.x drops the remarks beyond a fixed number, and a slow GPU may be among those left out.
+        if any(mentions) and not all(mentions):
+            raise NoResult(f"DCGM left out {kind} for some GPUs; use 4.2.3 or later, or --run fewer tests")
+        for gpu, numbers in zip(gpus, mentions, strict=True):
+            for number in numbers:
+                seen[kind if gpu.entity is None else f"{kind}/gpu{gpu.entity}"].append(float(number))
     return {name: sum(values) / len(values) for name, values in seen.items()}

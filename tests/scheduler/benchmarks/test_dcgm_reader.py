@@ -95,6 +95,7 @@ def test_failures(report, words):
         ({"DCGM Diagnostic": {}}, "ran no test"),
         (diagnosis(deployment=[check(gpu(0), gpu(1, "Odd"))]), "unknown status Odd"),
         (diagnosis(check(gpu(0, warnings=[finding("Cannot allocate", 4)]))), "in spite of an error: Cannot"),
+        (diagnosis(check(gpu(0, info=["Host to GPU bandwidth: 9 GB/s"]), gpu(1))), "left out pcie-to-gpu"),
         ({"DCGM Diagnostic": {"test_categories": 3}}, "shape"),
         ({"other": 1}, "no report"),
     ],

@@ -30,6 +30,9 @@ VARIANTS = {
     "old, blank operation": table(f"type redop {OLD_HALF}", "8589934592 1 float    31814 270 472.5 N/A"),
     "old, no operation": table(f"type root {OLD_HALF}", "8589934592 1 float 0 31814 270 472.5 N/A"),
     "in place only": "rccl-tests: Version develop:1a2b3c\n" + table(f"type redop root {HALF}", START + FIRST),
+    "rccl's algorithm": table(
+        f"type redop root {HALF} {HALF} algo proto nchannels", f"{START}{FIRST}{SECOND}  RING  SIMPLE  32"
+    ),
     "per iteration": table(
         f"type redop root {HALF} i_min i_max i_p99 i_cv% {HALF} i_min i_max i_p99 i_cv% timestamp",
         f"{START}{FIRST}{LOG}{SPREAD}{SECOND}{SPREAD}  2026-01-02 03:04:05",
