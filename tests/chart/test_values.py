@@ -51,7 +51,7 @@ def test_parts_can_be_switched_off():
     manifests = render(
         worker={"replicas": 1}, serviceAccount=off, rbac=off, policyConfigMap=off, crds={"install": False}
     )
-    assert sorted(each["kind"] for each in manifests) == ["Deployment", "Service"]
+    assert sorted(each["kind"] for each in manifests) == ["Deployment", "Service", "Service"]
 
 
 @pytest.mark.parametrize(
