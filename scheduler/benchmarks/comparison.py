@@ -21,6 +21,8 @@ Verdict = Literal["passed", "regressed", "doubtful", "inconclusive"]
 
 # A rollout that measures 100 nodes should pause for nothing less than once in 100 times.
 _FALSE_ALARM = 1e-4
+# This far out, noise takes a trimmed t past Student's tables up to about twice as often as they say.
+_HEAVIER_TAIL = 2
 # The runs stop early only if the loss is on one side of the tolerance, but for this chance.
 _WRONG_SIDE = 0.01
 # An alarm takes about seven standard errors, which should fit into the tolerance.
@@ -104,15 +106,14 @@ def _worst_figure(
     # The last look has the most runs, so it gets half of the chance, and the earlier ones share the rest.
     early_looks = benchmark.max_runs - benchmark.runs
     share = 1 if not early_looks else 0.5 if last else 0.5 / early_looks
-    chance = _FALSE_ALARM * share / len(figures)
+    chance = _FALSE_ALARM / _HEAVIER_TAIL * share / len(figures)
     judged = []
     for figure in figures:
         before, after = sample_of(old.values(figure), benchmark), sample_of(new.values(figure), benchmark)
         judged.append(_judge(benchmark, figure, shift_between(before, after), chance, last=last))
     # A figure that passed in doubt goes first, so that a steady one does not hide its caveat.
-    return min(judged, key=lambda each: (_WORST_FIRST.index(each[0].verdict), each[1], -(each[0].loss or 0)))[
-        0
-    ]
+    judged.sort(key=lambda each: (_WORST_FIRST.index(each[0].verdict), each[1], -(each[0].loss or 0)))
+    return judged[0][0]
 
 
 def _judge(

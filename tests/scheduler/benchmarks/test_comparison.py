@@ -151,7 +151,8 @@ def test_a_loss_that_stands_out_is_always_caught(level, noise):
 @pytest.mark.parametrize(("noise", "figures"), [(0.003, 1), (0.015, 1), (0.03, 1), (0.1, 1), (0.03, 8)])
 def test_noise_alone_hardly_ever_pauses(noise, figures):
     nodes = 1600 // figures
-    assert verdicts(1, noise, nodes, figures)["passed"] >= nodes - 1
+    # At one alarm in 10,000 nodes, 1% of seeds give two alarms in 1,600, and 0.06% give more.
+    assert verdicts(1, noise, nodes, figures)["passed"] >= nodes - 2
 
 
 def test_a_halving_is_never_passed_in_heavy_noise():
