@@ -37,7 +37,8 @@ def diagnose(
     running = places.keys() & running
     available = (places.keys() & available) - running
     planner = Planner(evidence, available, running)
-    first_pass = not all(evidence.trials[node] for node in available | running)
+    # An odd node out has its first trial among the retests, and does not hold them up for a round.
+    first_pass = sum(not evidence.trials[node] for node in available | running) >= size
     planned = planner.first_trials() if first_pass else planner.retests()
     judge = _Judge(evidence, available, running, planned, first_pass)
     verdicts = {node: judge.verdict(node) for node in sorted(places)}
@@ -58,8 +59,7 @@ class _Judge:
         self.running = running
         self.planned = {node: team for team in planned for node in team}
         self.at_rest = not planned and not running
-        # A node that can get no partner must not hold up the others for ever.
-        self.first_pass = first_pass and not self.at_rest
+        self.first_pass = first_pass
         self.busy = {
             node
             for node in evidence.places.keys() - available - running

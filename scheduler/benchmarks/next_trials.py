@@ -21,17 +21,12 @@ class Planner:
         self._coming = self.free | running
 
     def first_trials(self) -> list[tuple[str, ...]]:
-        evidence = self.evidence
-        untested = {node: evidence.places[node] for node in self.free if not evidence.trials[node]}
-        self.chosen, odd = teams(untested, evidence.size)
-        self.free -= untested.keys()
-        self._pair(odd, self._good(spare=2), lambda *_: True)
-        if not self.chosen and not self.running:
-            self._pair(odd, self._ranked(self.free), lambda *_: True)
-        return self.chosen
+        places = self.evidence.places
+        return teams({node: places[node] for node in self._untested()}, self.evidence.size)[0]
 
     def retests(self) -> list[tuple[str, ...]]:
         evidence = self.evidence
+        odd = self._untested()
         suspects = [
             node
             for node in evidence.suspects
@@ -41,16 +36,19 @@ class Planner:
             return [(node,) for node in suspects]
         # Those with the fewest setbacks are the likeliest to pass, and then serve as partners.
         suspects.sort(key=lambda node: len(evidence.setbacks[node]))
-        self._retest([node for node in suspects if not self._has_enough(node)], self._good(spare=2))
+        self._retest(odd + [node for node in suspects if not self._has_enough(node)], self._good(spare=2))
         self._check_partners()
         if not any(evidence.room(node) > 1 for node in evidence.good & self._coming):
-            self._reshuffle(suspects)
+            self._reshuffle(odd + suspects)
         if not self.chosen and not self.running:
             # Nothing that the suspects wait for will come, so they make do with who is there.
-            self._retest(suspects, self._ranked(self.free & evidence.good))
+            self._retest(odd + suspects, self._ranked(self.free & evidence.good))
         if not self.chosen and not self.running:
-            self._reshuffle(suspects)
+            self._reshuffle(odd + suspects)
         return self.chosen
+
+    def _untested(self) -> list[str]:
+        return [node for node in self.free if not self.evidence.trials[node]]
 
     def _pair(
         self, seekers: Sequence[str], partners: Sequence[str], suits: Callable[[str, str], bool]
