@@ -46,11 +46,9 @@ def search(
         for node in places
     }
     results: list[tuple[tuple[str, ...], Run]] = []
-    first_runs: list[Run] = []
-    tested: set[str] = set()
     rounds = 0
     while True:
-        usual = usual_figures(benchmark, first_runs)
+        usual = usual_figures(benchmark, [run for _, run in results])
         trials = [Trial(pair, shortfall(benchmark, run, usual)) for pair, run in results]
         diagnosis = diagnose(places, trials, places.keys(), set(), 2)
         if not diagnosis.next:
@@ -59,9 +57,6 @@ def search(
         for pair in diagnosis.next[:at_once]:
             run = Run(figures={"8G": min(speed[node] for node in pair) * chance.gauss(1, BETWEEN_RUNS)})
             results.append((pair, run))
-            if not tested.issuperset(pair):
-                first_runs.append(run)
-                tested.update(pair)
 
 
 def planted(places: Mapping[str, Place], share: float, seed: int, at_once: int) -> Outcome:

@@ -7,17 +7,15 @@ from fnmatch import fnmatchcase
 from models.measurement import Run
 from models.policy.benchmarks import Benchmark
 
-# A pair is as slow as its worse node, so with half of the nodes slow only a quarter of the pairs are healthy.
+# Slow nodes are retested, and each spoils its pairs, so healthy results can be as rare as this.
 _HEALTHY_ONE_IN = 5
+_HEALTHY_PAIR_ONE_IN = 10
 
 
 def usual_figures(
     benchmark: Benchmark, runs: Collection[Run], earlier: Collection[Run] = ()
 ) -> dict[str, float]:
-    """By figure, what a healthy node or pair reaches.
-
-    Give only the runs that were some node's first, as retests would count a slow node many times.
-    """
+    """By figure, what a healthy node or pair reaches. The `earlier` runs reveal a fleet that has slowed."""
     best = max if benchmark.better == "higher" else min
     usual = _levels(benchmark, runs)
     for figure, level in _levels(benchmark, earlier).items():
@@ -65,8 +63,8 @@ def _levels(benchmark: Benchmark, runs: Collection[Run]) -> dict[str, float]:
 def _level(benchmark: Benchmark, values: list[float]) -> float:
     """The median of the values that are not slow beside one of the better ones."""
     ranked = sorted(values, reverse=benchmark.better == "higher")
-    # The very best may be a freak, so it is trusted only where no two others can outvote it.
-    anchor = ranked[max(1, len(ranked) // _HEALTHY_ONE_IN) if len(ranked) > 2 else 0]
+    # The very best may be a freak, so it is trusted only among a few results.
+    anchor = ranked[(len(ranked) + 1) // (_HEALTHY_ONE_IN if benchmark.nodes == 1 else _HEALTHY_PAIR_ONE_IN)]
     healthy = [value for value in ranked if _loss(benchmark, value, anchor) <= benchmark.peer_tolerance]
     return healthy[len(healthy) // 2]
 

@@ -3,8 +3,11 @@
 import random
 from collections import Counter
 
+from models.measurement import Run
 from scheduler.benchmarks.blame import Trial, diagnose
 from scheduler.benchmarks.evidence import MOST_TRIALS
+from scheduler.benchmarks.levels import shortfall, usual_figures
+from tests.scheduler.benchmarks.measuring import benchmark
 
 
 def racks(*sizes):
@@ -83,3 +86,17 @@ class Search:
 
     def reason(self, node):
         return self.diagnosis.verdicts[node].reason
+
+
+class MeasuredSearch(Search):
+    """As in a rollout, every trial is judged anew against the figures of all trials so far."""
+
+    def look(self):
+        policy = benchmark(nodes=self.size)
+        runs = [Run(figures={"8G": 50 if self.slow & {*each.nodes} else 100}) for each in self.trials]
+        usual = usual_figures(policy, runs)
+        self.trials = [
+            Trial(each.nodes, shortfall(policy, run, usual))
+            for each, run in zip(self.trials, runs, strict=True)
+        ]
+        return super().look()
