@@ -122,9 +122,15 @@ class Planner:
         """Runs each good node again that has failed with a suspect, as it may have turned bad itself."""
         evidence = self.evidence
         used = [node for node in sorted(self.free & evidence.good) if self._is_witness(node)]
-        leave = {node: self._uplinks_to_try(node) for node in used}
+        doubted = self._doubted_uplinks()
+        # Failed checks would set off one another where every uplink is slow, so only a first check tries one.
+        leave = {
+            node: evidence.untried_uplinks(node) & doubted
+            for node in used
+            if evidence.setbacks[node][-1].partner not in evidence.passed_at
+        }
         self._pair(
-            [node for node in used if leave[node]],
+            [node for node in used if leave.get(node)],
             self._good(spare=1),
             lambda node, partner: leave[node] <= evidence.doubts(node, partner),
         )
@@ -136,17 +142,16 @@ class Planner:
         evidence = self.evidence
         return any(each.partner in evidence.places for each in evidence.setbacks[node])
 
-    def _uplinks_to_try(self, node: str) -> frozenset[Place]:
-        """Its own uplinks that keep its suspect's failures from counting. A pass over them settles that."""
+    def _doubted_uplinks(self) -> set[Place]:
+        """Those that keep a suspect's failure, past or planned, from counting. A pass over one clears it."""
         evidence = self.evidence
-        suspect = evidence.setbacks[node][-1].partner
-        # Failed checks would otherwise set off one another, where every uplink is slow.
-        if suspect in evidence.passed_at or suspect not in evidence.places:
-            return frozenset()
-        if len({each.partner for each in evidence.own_failures(suspect)}) > 1:
-            return frozenset()
-        doubts = [evidence.doubts(suspect, each.partner) for each in evidence.failures(suspect)]
-        return evidence.untried_uplinks(node) & frozenset().union(*doubts)
+        pairs = self.chosen + [
+            (node, each.partner)
+            for node in evidence.suspects
+            if len({each.partner for each in evidence.own_failures(node)}) < 2
+            for each in evidence.failures(node)
+        ]
+        return {uplink for pair in pairs for uplink in evidence.doubts(*pair)}
 
     def _reshuffle(self, suspects: Sequence[str]) -> None:
         """Pairs suspects with one another, in the hope of two that are good."""
