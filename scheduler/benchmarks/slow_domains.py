@@ -39,7 +39,7 @@ def slow_domains(evidence: Evidence, failing: Collection[str]) -> dict[str, Slow
     # Domains with no good node go first, or a large slow rack would be reported as the fleet.
     for domain in sorted(suspects, key=lambda each: (good[each] > 0, len(each), each)):
         nodes = [node for node in suspects[domain] if node not in found]
-        slow = sum(node in failing for node in nodes)
-        if slow > max(1, _SLOW_TO_ONE_GOOD * good[domain]):
+        if sum(node in failing for node in nodes) > max(1, _SLOW_TO_ONE_GOOD * good[domain]):
+            slow = sum(bool(evidence.failures(node)) for node in nodes)
             found |= dict.fromkeys(nodes, SlowDomain(domain, slow, good[domain]))
     return found
