@@ -23,7 +23,7 @@ class HoldActivities(Activities):
     @activity.defn
     async def unmark_hold(self, spec: MaintenanceSpec) -> bool:
         """Returns whether the node is parked. Then it keeps its mark until it has been validated."""
-        unmark = NodeChange(annotations={keys.HOLD: None})
+        unmark = NodeChange(annotations={keys.HOLD: None, keys.SLOW: None})
         node = await self._change(spec, lambda node: None if is_parked(node) else unmark)
         return node is not None and is_parked(node)
 

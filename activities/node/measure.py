@@ -82,6 +82,10 @@ class _Stage:
                 raise Withdrawn(str(cause)) from None
             measurement = without_result(self._own(await self._claimed.current()), stage, str(cause))
         await self._record(measurement)
+        if self._is_gate and (found := measurement.comparison) and found.verdict == "passed" and found.reason:
+            await self._claimed.event(
+                node, "NotCompared", f"{self._name} ran, but {found.reason}", warning=True
+            )
         return measurement
 
     @property

@@ -1,5 +1,6 @@
 """Finds and replaces the measurements that a node keeps."""
 
+import json
 from collections.abc import Iterator
 
 from models import keys
@@ -16,7 +17,9 @@ _MOST_BYTES = 32 * 1024
 
 
 def definition_of(benchmark: Benchmark) -> str:
-    return digest(benchmark.model_dump_json(include={"job", "nodes", "reader", "figures", "better"}))[:8]
+    """Sorted, since Helm and editors reorder a Job's keys."""
+    fields = benchmark.model_dump(mode="json", include={"job", "nodes", "reader", "figures", "better"})
+    return digest(json.dumps(fields, sort_keys=True))[:8]
 
 
 def made_by(record: UpgradeRecord, node: Node) -> Iterator[Measurement]:

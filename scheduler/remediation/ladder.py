@@ -54,7 +54,8 @@ def prescribe(
         if not incident.work_done and any(rule.physical_action for rule in rules):
             return for_a_person("it needs physical work", physical=True)
         if any(fault.action == "manual" for fault in incident.faults):
-            return for_a_person("no rule repairs it automatically")
+            numbers = [fault.detail for fault in incident.faults if fault.name == "Slow"]
+            return for_a_person("; ".join([*numbers, "no rule repairs it automatically"]))
 
     rungs = _rungs(policy, node, incident, rules)
     climbed = max((REMEDIES.index(rung) for rung in tried if rung in REMEDIES), default=-1)

@@ -4,12 +4,14 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import NamedTuple
 
+from models.cluster.node import Node
 from models.history import HistoryEntry, Outcome
 from models.ledger import Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from scheduler.benchmarks.soak import soak_length
+from scheduler.benchmarks.stored import made_by
 from scheduler.fleet.gpus import gpu_count
 from scheduler.fleet.layout import being_divided, layout_of, redivided
 from scheduler.fleet.node_state import awaits_repair, is_kept, is_quarantined
@@ -43,7 +45,7 @@ def canary_stage(
         name: entry
         for name in done
         for entry in entries_for(snapshot.nodes[name], record.spec)
-        if entry.outcome == Outcome.UPGRADED
+        if (entry.outcome == Outcome.UPGRADED and not _proved_nothing(record, snapshot.nodes[name]))
         or (entry.outcome == Outcome.REBOOTED and entry.at > record.due_at)
     }
     if len(canaries) < canary.nodes or active:
@@ -56,6 +58,15 @@ def canary_stage(
     back_at = max(entry.at for entry in entries if entry.purpose == "upgrade")
     soaked_at = back_at + soak_length(policy.soak, canary.soak)
     return CanaryStage(0, soaked_at, next(filter(None, sickness), None), back_at, tuple(sorted(canaries)))
+
+
+def _proved_nothing(record: UpgradeRecord, node: Node) -> bool:
+    """After `retry`, another node takes the place of a canary that was changed without a result."""
+    latest = {each.benchmark: each for each in made_by(record, node)}.values()
+    return any(
+        each.attempt != record.attempt and each.comparison and each.comparison.verdict == "inconclusive"
+        for each in latest
+    )
 
 
 def _is_upgrading(ledger: Ledger, name: str) -> bool:

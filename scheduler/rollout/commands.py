@@ -124,8 +124,8 @@ def next_attempt(policy: Policy, record: UpgradeRecord, at: datetime, *, rolling
 
 
 def _still_accepted(record: UpgradeRecord) -> list[str] | None:
-    """Results stay on the nodes, and would pause the next attempt again. A soak is measured anew."""
-    return [key for key in record.concerns or () if not key.startswith("soak/")] or None
+    """A node's result stays on it, and would pause the next attempt again. The fleet is judged anew."""
+    return [key for key in record.concerns or () if not key.startswith(("soak/", "loss/"))] or None
 
 
 def irreversible_steps(policy: Policy, spec: UpgradeSpec) -> list[str]:

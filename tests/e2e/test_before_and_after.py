@@ -62,7 +62,7 @@ def test_a_node_that_was_slow_all_along_is_no_regression(lab, sre):
 
 
 @pytest.mark.lab(nodes=6)
-def test_a_small_loss_on_many_nodes_pauses_it_once(lab, sre):
+def test_a_small_loss_on_many_nodes_pauses_it_until_a_person_accepts_it(lab, sre):
     lab.set_policy(benchmarks={"gemm": {"tolerance": "20%"}}, budget={"maxUnavailable": 5})
     for node in lab.nodes():
         lab.inject(node["metadata"]["name"], "slow-with-new-driver")
@@ -70,6 +70,8 @@ def test_a_small_loss_on_many_nodes_pauses_it_once(lab, sre):
     reason = sre.until_paused()
     assert "gemm" in reason and "5 nodes" in reason
     assert sorted(sre.drivers()) == [OLD, *[NEW] * 5]
+    sre("rollout", "retry", "q1", "--wait", exits=1)
+    assert sre.until_paused() == reason
     sre("rollout", "resume", "q1", "--wait")
 
 
@@ -80,15 +82,18 @@ def test_without_a_result_before_the_node_is_not_changed(lab, sre):
     assert (sre.changes(N0), sre.changes(N1), sre.cordoned()) == ([], [], [])
 
 
-def test_without_a_result_after_it_waits_for_a_person(lab, sre):
+@pytest.mark.parametrize(("command", "measured"), [("resume", {}), ("retry", {N1: "passed"})])
+def test_without_a_result_after_a_person_accepts_that_or_has_another_canary_measured(
+    lab, sre, command, measured
+):
     lab.annotate(N0, {"lab/install-seconds": "2"})
     sre.start(**CANARY)
     sre.until_state(N0, "installing")
     lab.inject(N0, "unreadable-benchmark")
     assert f"gemm is inconclusive on {N0}" in sre.until_paused()
     assert sre.drivers() == [NEW, OLD]
-    sre("rollout", "resume", "q1", "--wait")
-    assert results(sre)[N0]["verdict"] == "inconclusive"
+    sre("rollout", command, "q1", "--wait")
+    assert {node: each["verdict"] for node, each in results(sre).items()} == {N0: "inconclusive"} | measured
 
 
 def test_a_run_that_does_not_end_is_inconclusive_and_leaves_no_pod(lab, sre):

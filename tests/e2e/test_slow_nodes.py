@@ -30,12 +30,20 @@ def test_only_the_node_that_fails_again_beside_a_good_partner_is_blamed(lab, sre
     start_test(sre, "--wait", benchmark="allreduce", exits=1)
     assert verdicts(sre) == dict.fromkeys([N0, N2, N3, N4], "good") | {N1: "slow"}
     sre.until_state(N1, "quarantined")
-    assert "Slow" in sre.note(N1, "reason") and "360" in sre("node", "explain", N1).stdout
+    assert "Slow: allreduce" in sre.note(N1, "reason") and "360" in sre.note(N1, "reason")
     assert sre.cordoned() == [N1] and not any(map(sre.changes, (N0, N1, N2, N3, N4)))
 
     sre.until_unclaimed()
     sre("node", "release", N1, "--wait")
     assert (sre.cordoned(), sre.note(N1, "slow")) == ([], "")
+
+
+@pytest.mark.lab(nodes=1)
+def test_a_release_clears_the_fault_of_a_node_that_is_still_in_service(lab, sre):
+    lab.set_policy(remediation={"mode": "observe"})
+    lab.annotate(N0, {"gpurefit/slow": "gemm: it fell short"})
+    sre("node", "release", N0, "--wait")
+    assert sre.note(N0, "slow") == ""
 
 
 def test_a_slow_fleet_is_said_to_be_so_and_no_node_is_blamed(lab, sre):

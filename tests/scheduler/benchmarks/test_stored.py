@@ -4,9 +4,9 @@ from datetime import timedelta
 
 from models import keys
 from models.measurement import Measurement, Run, read_measurements
-from scheduler.benchmarks.stored import recording
+from scheduler.benchmarks.stored import definition_of, recording
 from tests.builders import node, snapshot_of
-from tests.scheduler.benchmarks.measuring import AT, runs
+from tests.scheduler.benchmarks.measuring import AT, benchmark, runs
 
 
 def kept_after(measurements):
@@ -41,3 +41,10 @@ def test_many_large_results_leave_room_for_the_nodes_other_annotations():
 
 def test_a_damaged_annotation_reads_as_never_measured():
     assert read_measurements(kept_after([measured(0)])[:-9]) == ()
+
+
+def test_the_order_of_a_jobs_keys_does_not_make_it_another_benchmark():
+    def defined(**container):
+        return definition_of(benchmark(job={"template": {"spec": {"containers": [container]}}}))
+
+    assert defined(name="b", image="1") == defined(image="1", name="b") != defined(name="b", image="2")
