@@ -31,9 +31,9 @@ class Benchmark(Input):
     expected: dict[Text, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = {}
     """By figure or pattern, what a healthy node reaches. A test needs it to see that all nodes are slow."""
     runs: int = Field(default=3, ge=2, le=10, strict=True)
-    """How often it runs before a change, and at least how often after."""
+    """At least how often it runs before a change, and after it."""
     max_runs: int = Field(default=9, ge=2, le=20, strict=True)
-    """At most how often it runs after a change, while the result is in doubt."""
+    """At most how often on each side, while its runs are noisy or the result is in doubt."""
     timeout: Timeout = parse_duration("20m")
     """How long one run may take, with the pull of its image."""
 

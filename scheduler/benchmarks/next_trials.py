@@ -21,8 +21,10 @@ class Planner:
         self._coming = self.free | running
 
     def first_trials(self) -> list[tuple[str, ...]]:
-        places = self.evidence.places
-        return teams({node: places[node] for node in self._untested()}, self.evidence.size)[0]
+        """A node whose neighbour is being given back waits for it, and takes no partner from afar."""
+        evidence = self.evidence
+        untested = {node: evidence.places[node] for node in self._coming if not evidence.trials[node]}
+        return [team for team in teams(untested, evidence.size)[0] if self.free.issuperset(team)]
 
     def retests(self) -> list[tuple[str, ...]]:
         evidence = self.evidence

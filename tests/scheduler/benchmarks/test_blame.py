@@ -182,3 +182,9 @@ def test_a_large_fleet_takes_four_rounds_and_few_tests():
         search = Search(places, chance.sample(sorted(places), len(places) // 20)).finish()
         assert search.judged("slow") == search.slow, seed
         assert search.rounds <= 4 and len(search.trials) <= 0.7 * len(places), seed
+
+
+def test_a_node_waits_for_a_neighbour_that_is_being_given_back():
+    places = {"a": ("1",), "b": ("1",), "c": ("2",), "d": ("2",)}
+    assert diagnose(places, [], {"a", "c"}, {"b", "d"}, 2).next == []
+    assert diagnose(places, [], {"a", "c"}, set(), 2).next == [("a", "c")]
