@@ -1,5 +1,6 @@
 """The benchmarks that a rollout's spec may name."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -36,6 +37,11 @@ class Benchmark(Input):
     """At most how often on each side, while its runs are noisy or the result is in doubt."""
     timeout: Timeout = parse_duration("20m")
     """How long one run may take, with the pull of its image."""
+
+    def suits(self, labels: Mapping[str, str]) -> bool:
+        """Whether its pod's own `nodeSelector` allows a node with these labels."""
+        selector = self.job["template"]["spec"].get("nodeSelector")
+        return not isinstance(selector, dict) or selector.items() <= labels.items()
 
     @model_validator(mode="after")
     def _runs_fit(self) -> Self:

@@ -33,7 +33,7 @@ def benchmarks_for(
 ) -> dict[str, list[str]]:
     record = ledger.upgrades.get(claim.upgrade or "") if claim.attempt else None
     if record is None:
-        return {name: [] for name in _gate(policy, node, claim)}
+        return {name: [] for name in _gate(policy, node, claim) if policy.benchmarks[name].suits(node.labels)}
     if claim.goal != TEST and not (measures_changes(policy, record) and claim.goal == record.spec.goal):
         return {}
     together = [name for name, each in ledger.claims.items() if claim.group and each.group == claim.group]

@@ -57,12 +57,16 @@ def _of_a_test(
     nodes = members(snapshot, policy, ledger, record).keys()
     # While it runs, a node that is yet to be tested keeps the verdicts open, as it does for the worker.
     running = {name for name, claim in ledger.claims.items() if claim.upgrade == record.spec.name}
-    for study in studies(snapshot, policy, record, nodes, running=running):
+    # Once it has ended, no verdict waits for a node to be free.
+    tested = {name for name in nodes if record.result and any(made_by(record, snapshot.nodes[name]))}
+    for study in studies(snapshot, policy, record, nodes, tested, running):
         for name in study.latest.keys() & study.diagnosis.verdicts.keys():
             verdict, latest = study.diagnosis.verdicts[name], study.latest[name]
-            kind = "undecided" if verdict.kind == "open" and record.result else verdict.kind
+            kind, reason = verdict
+            if kind == "open" and record.result:
+                kind, reason = "undecided", f"{reason.rpartition('; ')[0]}; the test ended first"
             shown = latest if kind != "good" else study.passed.get(name, latest)
-            result = _result(name, shown, kind, "" if kind == "good" else verdict.reason)
+            result = _result(name, shown, kind, "" if kind == "good" else reason)
             if losses := _losses(policy.benchmarks[study.benchmark], shown.runs[-1], study.usual):
                 result.loss, figure = max((loss, figure) for figure, loss in losses.items())
                 result.figure, result.runs_after = figure, _values(shown.runs, figure)

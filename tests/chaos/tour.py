@@ -8,12 +8,13 @@ from lab.processes import python_module
 from lab.simulator.stalls import STALL
 from tests.harness.detector import JOB, report, xid
 from tests.harness.outside import listener, put_secret
-from tests.harness.sre import NEW, OLD
+from tests.harness.sre import FIRMWARE, NEW, OLD
 
-NODE_COUNT = 11
+NODE_COUNT = 12
 CANARY, SECOND, BAD_DRIVER, BY_HAND, LADDER, REPLACED, APPROVED, CALLED_OFF, STALLING, TESTED, BYSTANDER = (
-    f"gpu-{number:04d}" for number in range(NODE_COUNT)
+    f"gpu-{number:04d}" for number in range(NODE_COUNT - 1)
 )
+MEASURED = "gpu-0011"
 
 
 def start_altered_worker(lab, name, module):
@@ -35,7 +36,7 @@ def tour(lab, sre):
 def _prepare(lab, webhook):
     put_secret(lab, "hooks", {"all": webhook})
     lab.set_policy(
-        budget={"maxUnavailable": 9},
+        budget={"maxUnavailable": 10},
         driver={"versionLabels": []},
         drain={"ownerlessPods": "evict"},
         validation={"timeout": "60s", "job": JOB},
@@ -63,6 +64,7 @@ def _prepare(lab, webhook):
 def _start_everything(lab, sre):
     sre.start(name="a", nodeSelector={"pool": "a"}, canary={"soak": "1h"}, first=[CANARY])
     sre.start(name="b", nodeSelector={"pool": "b"})
+    sre.roll_out(name="c", nodes=[MEASURED], steps=[FIRMWARE], benchmarks=["gemm"])
     sre("node", "hold", BY_HAND)
     xid(lab, LADDER, 48)
     report(lab, REPLACED, "KernelDeadlock")
@@ -98,7 +100,12 @@ def _check(lab, sre, stuck_job):
     def outcomes(node):
         return [visit["outcome"] for visit in json.loads(sre.note(node, "history") or "[]")]
 
-    assert [sre.result(name)["reason"] for name in "ab"] == ["2 done", "1 failed"]
+    assert [sre.result(name)["reason"] for name in "abc"] == ["2 done", "1 failed", "1 done"]
+    assert sre.changes(MEASURED) == ["firmware", "boot"]
+    [measured] = sre.json("rollout", "report", "c")["benchmarks"]
+    assert lab.journal_events(MEASURED).count("benchmark") == len(
+        measured["runsBefore"] + measured["runsAfter"]
+    )
     for node in (LADDER, APPROVED, TESTED, STALLING):
         lab.wait_for(lambda node=node: outcomes(node), f"the repair of {node}", 120)
         assert outcomes(node) == ["repaired"], sre.note(node, "history")

@@ -50,7 +50,9 @@ def test_a_slow_fleet_is_said_to_be_so_and_no_node_is_blamed(lab, sre):
     lab.set_policy(budget={"maxUnavailable": 4}, benchmarks={"allreduce": {"expected": {"8G": 720}}})
     start_test(sre, benchmark="allreduce")
     assert "slow" in sre.result()["reason"]
-    assert set(verdicts(sre).values()) == {"undecided"}
+    for each in sre.json("rollout", "report", "q1")["benchmarks"]:
+        assert each["verdict"] == "undecided" and each["reason"].split("; ")[-1] in sre.result()["reason"]
+    assert len(verdicts(sre)) == 4
     assert sre.cordoned() == [] and not any(sre.note(node, "slow") for node in (N0, N1, N2, N3))
 
 
@@ -135,6 +137,15 @@ def test_a_new_node_takes_no_work_until_it_has_passed(lab, sre):
     sre.until_unclaimed()
     assert (sre.cordoned(), runs(lab, N2), lab.states(N0)) == ([N2], 2, [None])
     assert "gemm is slow" in sre.note(N2, "reason")
+
+
+@pytest.mark.lab(nodes=1)
+def test_a_gate_leaves_out_a_benchmark_that_is_for_other_nodes(lab, sre):
+    job = {"template": {"spec": {"nodeSelector": {"lab/pool": "other"}}}}
+    lab.set_policy(testing={"repairedNodes": ["gemm"]}, benchmarks={"gemm": {"job": job}})
+    lab.inject(N0, "gpu-off-bus")
+    lab.wait_for(lambda: '"repaired"' in sre.note(N0, "history"), "the repair")
+    assert (sre.cordoned(), runs(lab, N0)) == ([], 0)
 
 
 @pytest.mark.lab(nodes=2)

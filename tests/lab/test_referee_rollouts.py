@@ -77,7 +77,7 @@ def test_11_going_on_after_a_command_to_stop(lab, engine, command, field):
     engine.install(B)
     assert lab.violations(moment=600) == []
     assert_objects(lab, 11, f"was removed from {A} after upgrade q1 had accepted `{command}`")
-    assert_objects(lab, 11, f"{B} was sent driver")
+    assert_objects(lab, 11, f"{B} was sent 580.65.06")
 
 
 def test_12_protected_work_unless_the_policy_names_that_protection(lab, engine):

@@ -24,6 +24,7 @@ REACHED = (
 )
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("first", range(0, SEQUENCES, AT_ONCE))
 def test_the_promises_hold(first):
     seen = sum((Sequence(seed).run() for seed in range(first, first + AT_ONCE)), Counter())

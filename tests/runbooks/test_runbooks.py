@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import yaml
 
-from lab import cluster, credentials, names
+from lab import cluster, crds, credentials, names
 from lab.api import ENGINE_CONFIG_MAPS, NODES, path_of
 from tests.harness.detector import report, xid
 from tests.harness.fixture import LabFixture
@@ -330,6 +330,7 @@ def install_release(lab):
     for manifest in cluster.engine_account():
         lab.api.delete(path_of(manifest))
     lab.api.delete(POLICY)
+    crds.remove(lab.api, crds.Definition("gpurefit.dev", "NodeRollout", "noderollouts"))
     values = {"temporal": {"address": lab.temporal_address}, "policy": {"mode": "enforce"}}
     subprocess.run(
         [lab.directory.bin / "helm", "install", "gpurefit", cluster.CHART, "-n", "gpurefit", "-f", "-"],
