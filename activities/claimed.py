@@ -106,13 +106,13 @@ class ClaimedNode:
                         raise Halted("the view of the cluster is stale")
                     raise Failed(f"timed out: {result}")
                 if moment >= quiet_until and result != shown:
-                    await self._mention(shown := result)
+                    await self.mention(shown := result)
                 await changes.wait(deadline, None if shown else quiet_until)
         if shown:
-            await self._mention("")
+            await self.mention("")
         return result
 
-    async def _mention(self, waiting_for: str) -> None:
+    async def mention(self, waiting_for: str) -> None:
         """A note that cannot be written must not end the wait."""
         with suppress(KubeError, Halted):
             await self.show(waiting_for)

@@ -14,6 +14,7 @@ INCIDENTS_CONFIGMAP = "gpurefit-incidents"
 LEDGER_KEY = "ledger.json"
 # The records whose specs release 0.1.0 cannot read. It leaves a key that it does not know alone.
 ROLLOUTS_KEY = "rollouts.json"
+SCHEDULED = "scheduled-"
 # A key of its own, so that kubectl can stop the engine without editing JSON.
 STOP_KEY = "stop"
 

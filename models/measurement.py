@@ -68,7 +68,7 @@ class BenchmarkResult(Record):
     node: str
     benchmark: str
     verdict: str
-    """Of a change: passed, regressed or inconclusive. Of a test: good, slow, undecided or open."""
+    """Of a change: passed, regressed, inconclusive, unmeasured. Of a test: good, slow, undecided, open."""
     reason: str = ""
     figure: str | None = None
     before: float | None = None

@@ -46,6 +46,12 @@ class BenchmarkJob(NodeJob):
     def ended(self) -> bool:
         return bool(self.seen and (self.seen.has("Complete") or self.seen.has("Failed")))
 
+    def delay(self, team: Sequence[str]) -> str:
+        """Why a pod of it has not started, if one has not."""
+        pods = (pod for name in ("", *team) for pod in self._claimed.cluster.snapshot.pods_on(name))
+        causes = (_why_not_started(pod) for pod in pods if pod.labels.get("job-name") == self.name)
+        return next((f"{self._name} has not started: {cause}" for cause in causes if cause), "")
+
     async def result(self) -> Run:
         """Of a Job that has ended, or whose time is up."""
         api, failed = self._claimed.cluster.api, bool(self.seen and self.seen.has("Failed"))

@@ -28,6 +28,7 @@ from scheduler.placement.giving_way import wanted_by_work
 
 # No watch of this node tells of its team, or of a job that waits.
 _LOOK_EVERY = timedelta(milliseconds=250)
+_QUIET = timedelta(seconds=5)
 
 
 class MeasureActivities(Activities):
@@ -98,7 +99,8 @@ class _Stage:
         stage, node = self._step.stage, await self._claimed.current()
         if len(self._team or [node]) != self._benchmark.nodes:
             raise _NoResult(f"it needs {self._benchmark.nodes} nodes, and no partner was taken with this one")
-        if not await self._until(self._team_is_ready, self._step.deadline):
+        waits = f"{self._name} waits for {', '.join(self._team[1:])} to get ready"
+        if not await self._until(self._team_is_ready, self._step.deadline, lambda: waits):
             raise _NoResult("its partners did not get ready in time")
         snapshot = self._cluster.snapshot
         usual = usual_among_its_like(snapshot, self._name, self._benchmark, node) if self._is_gate else None
@@ -119,9 +121,10 @@ class _Stage:
 
     async def _run_once(self, job: BenchmarkJob, node: Node) -> Run:
         deadline = ((job.seen and job.seen.created_at) or now()) + self._benchmark.timeout
-        if refused := await job.start(node, self._team or [node.name]):
+        team = self._team or [node.name]
+        if refused := await job.start(node, team):
             return refused
-        await self._until(lambda: job.ended, deadline)
+        await self._until(lambda: job.ended, deadline, lambda: job.delay(team))
         return await job.result()
 
     async def _follow(self, measurement: Measurement) -> Measurement:
@@ -132,7 +135,7 @@ class _Stage:
             return theirs is not None and theirs.finished in (stage, "after")
 
         await self._record(measurement.model_copy(update={"ready_for": stage}))
-        if not await self._until(finished, self._step.deadline):
+        if not await self._until(finished, self._step.deadline, lambda: f"{leader} leads its {self._name}"):
             raise _NoResult(f"its partner {leader} did not finish in time")
         theirs = self._partners_own(leader)
         assert theirs
@@ -142,13 +145,17 @@ class _Stage:
         theirs = map(self._partners_own, self._team[1:])
         return all(each and each.ready_for == self._step.stage for each in theirs)
 
-    async def _until(self, done: Callable[[], bool], deadline: datetime) -> bool:
+    async def _until(self, done: Callable[[], bool], deadline: datetime, cause: Callable[[], str]) -> bool:
         """False at the deadline. It raises as soon as the result is no longer wanted, or cannot be had."""
         claimed, cluster = self._claimed, self._cluster
+        shown, quiet_until = "", now() + _QUIET
         with cluster.cache.subscribe(claimed.name) as changes:
             while True:
                 self._check_still_wanted(await claimed.current())
-                if done():
+                ended = done()
+                if (text := "" if ended or now() < quiet_until else cause()) != shown:
+                    await claimed.mention(shown := text)
+                if ended:
                     return True
                 if gone := self._gone():
                     # The ledger's watch may be ahead of the nodes', and ours behind another worker's claim.

@@ -18,6 +18,7 @@ class Check(StrEnum):
     DETECTORS = "detectors"
     BMC = "bmc"
     SOAK = "soak"
+    SCHEDULES = "schedules"
     TEMPORAL = "temporal"
     WORKER = "worker"
     TEMPORAL_AUTH = "temporal-auth"

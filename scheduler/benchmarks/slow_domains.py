@@ -18,7 +18,7 @@ class SlowDomain(NamedTuple):
 
     @property
     def remark(self) -> str:
-        name = ", ".join(f"{level} {value}" for level, value in reversed(self.domain)) or "the fleet"
+        name = ", ".join(f"{level} {value}" for level, value in reversed(self.domain)) or "the tested fleet"
         level, _, within = name.partition(", ")
         where = f" in {within}" if within else ""
         return (

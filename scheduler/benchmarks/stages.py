@@ -76,7 +76,7 @@ def _at_the_gate(benchmark: Benchmark, runs: list[Run], usual: Mapping[str, floa
     """A node is slow only if it was so twice."""
     short = [not run.problem and shortfall(benchmark, run, usual) for run in runs]
     if not (runs[-1].problem or short[-1]):
-        alone = runs[-1].figures and not usual
+        alone = runs[-1].figures and usual.keys().isdisjoint(runs[-1].figures)
         return Comparison(verdict="passed", reason="there is no figure to compare it with" if alone else "")
     if len(evidence := [each for each in short if each]) > 1:
         return Comparison(verdict="regressed", reason=", and then ".join(evidence))

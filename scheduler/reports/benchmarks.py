@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from statistics import median
 
+from models.history import Outcome
 from models.ledger import Ledger
 from models.measurement import BenchmarkResult, Measurement, Run
 from models.policy import Policy
@@ -10,10 +11,22 @@ from models.policy.benchmarks import Benchmark
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from scheduler.benchmarks.stored import made_by
+from scheduler.claims.benchmarking import team_size
 from scheduler.claims.membership import members
+from scheduler.rollout.targets import entries_for
 from scheduler.rollout.trials import studies
 
-GRAVEST_FIRST = ("regressed", "slow", "inconclusive", "undecided", "open", "measuring", "passed", "good")
+GRAVEST_FIRST = (
+    "regressed",
+    "slow",
+    "inconclusive",
+    "undecided",
+    "open",
+    "unmeasured",
+    "measuring",
+    "passed",
+    "good",
+)
 
 
 def benchmark_results(
@@ -29,8 +42,15 @@ def benchmark_results(
 def _of_a_change(
     snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord
 ) -> Iterator[BenchmarkResult]:
+    measures_all = not record.spec.canary or policy.upgrade.benchmark_nodes == "all"
     for name, node in snapshot.nodes.items():
-        for each in {each.benchmark: each for each in made_by(record, node)}.values():
+        latest = {each.benchmark: each for each in made_by(record, node)}
+        upgraded = any(each.outcome == Outcome.UPGRADED for each in entries_for(node, record.spec))
+        for benchmark in record.spec.benchmarks if upgraded and (latest or measures_all) else ():
+            if benchmark not in latest and team_size(policy, [benchmark]) > 1:
+                reason = "no partner was free when it was taken"
+                yield BenchmarkResult(node=name, benchmark=benchmark, verdict="unmeasured", reason=reason)
+        for each in latest.values():
             result = _result(name, each, "measuring", "")
             if comparison := each.comparison:
                 result = result.model_copy(update=dict(comparison))

@@ -73,7 +73,7 @@ def undo_refusal(begun: Sequence[Change]) -> str | None:
     """If the node cannot be put back as it was, what its reason is to add, which may be nothing."""
     for change in begun:
         if change.before and is_version(change.name, change.before, change.version):
-            return ""
+            return f"; it was not rolled back, as it had this {change.name} already"
         if not change.undoable:
             return "" if len(begun) == 1 and change.name == DRIVER else f"; {change.name} is not undone"
         if change.before is None:

@@ -1,5 +1,6 @@
 """Keeps the upgrades' records small enough for the ledger, which is one ConfigMap of at most 1 MiB."""
 
+from models import keys
 from models.ledger import Ledger
 from models.upgrade import UpgradeRecord, UpgradeSpec
 from scheduler.common.text import some
@@ -11,9 +12,14 @@ _MOST_BYTES = 512 * 1024
 
 def pruned(ledger: Ledger, *, keep: str) -> Ledger:
     """Forgets the oldest finished upgrades but `keep`, while they are too many or too large."""
-    finished = sorted((each.started_at, name) for name, each in ledger.upgrades.items() if each.result)
+    # A schedule learns from its test's record when it is next due, so those go last.
+    finished = sorted(
+        (name.startswith(keys.SCHEDULED), each.started_at, name)
+        for name, each in ledger.upgrades.items()
+        if each.result
+    )
     count, size = len(finished), sum(map(_size, ledger.upgrades.values()))
-    for _, name in finished:
+    for *_, name in finished:
         too_much = count > FINISHED_UPGRADES_KEPT or size > _MOST_BYTES
         if too_much and name != keep and not forget_refusal(ledger, name):
             count, size = count - 1, size - _size(ledger.upgrades[name])

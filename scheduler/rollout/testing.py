@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 
 from models import keys
 from models.cluster.node import Node
@@ -46,7 +47,7 @@ def sort_tested_nodes(
     verdicts: defaultdict[str, list[tuple[Verdict, Study]]] = defaultdict(list)
     for study in found:
         stage.remarks += [f"{study.benchmark}: {remark}" for remark in study.diagnosis.remarks]
-        stage.concerns += _fruitless(record, study)
+        stage.concerns += _fruitless(record, study) + _expected_in_vain(policy, study)
         for trial in study.diagnosis.next:
             if taken.keys().isdisjoint(trial):
                 stage.trials.append(trial)
@@ -106,3 +107,16 @@ def _fruitless(record: UpgradeRecord, study: Study) -> list[Concern]:
         return []
     reason = f"{study.benchmark} has given no result in {len(problems)} runs: {problems[-1]}"
     return [Concern(f"{study.benchmark}/{record.attempt}", reason)]
+
+
+def _expected_in_vain(policy: Policy, study: Study) -> list[Concern]:
+    """A mistyped figure would leave a fleet that is slow throughout unnoticed."""
+    seen = {figure for each in study.latest.values() for run in each.runs for figure in run.figures or ()}
+    return [
+        Concern(
+            f"{study.benchmark}/{pattern}",
+            f"{study.benchmark}: `expected` names {pattern}, but its figures are {some(seen)}",
+        )
+        for pattern in policy.benchmarks[study.benchmark].expected
+        if seen and not any(fnmatchcase(figure, pattern) for figure in seen)
+    ]

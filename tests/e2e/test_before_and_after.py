@@ -115,6 +115,23 @@ def test_a_pair_is_measured_together_and_goes_back_together(lab, sre):
     assert (sre.drivers(), sre.cordoned(), sre.boots(N1), sre.boots(N2)) == ([OLD] * 3, [], 2, 0)
 
 
+@pytest.mark.lab(nodes=3)
+def test_a_node_without_a_partner_is_said_to_be_unmeasured(lab, sre):
+    lab.set_policy(budget={"maxUnavailable": 3})
+    sre.start("--wait", benchmarks=["allreduce"])
+    assert sorted(each["verdict"] for each in results(sre).values()) == ["passed", "passed", "unmeasured"]
+
+
+def test_a_pod_that_fits_no_node_shows_why_it_waits(lab, sre):
+    greedy = {"name": "gemm", "image": "lab.invalid/gemm", "resources": {"limits": {"nvidia.com/gpu": 16}}}
+    lab.set_policy(benchmarks={"gemm": {"job": {"template": {"spec": {"containers": [greedy]}}}}})
+    sre.start(**CANARY)
+    sre.until_reason(N0, "Insufficient nvidia.com/gpu")
+    assert sre.state(N0) == "measuring"
+    sre("rollout", "abort", "q1", "--wait")
+    assert (sre.changes(N0), sre.cordoned()) == ([], [])
+
+
 def test_a_worker_that_dies_loses_no_run_and_repeats_none(lab, sre):
     lab.annotate(N0, {"lab/benchmark-seconds": "1"})
     sre.start(**CANARY)

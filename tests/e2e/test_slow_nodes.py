@@ -116,6 +116,18 @@ def test_a_job_that_never_gives_a_result_pauses_it_and_blames_nobody(lab, sre):
 
 
 @pytest.mark.lab(nodes=1)
+def test_a_mistyped_expectation_pauses_it(lab, sre):
+    lab.set_policy(benchmarks={"gemm": {"expected": {"TFLOPS": 650}}})
+    start_test(sre)
+    assert sre.until_paused() == "gemm: `expected` names TFLOPS, but its figures are tflops"
+
+
+def test_doctor_names_a_schedule_that_cannot_start(lab, sre):
+    lab.set_policy(testing={"schedules": {"links": {"benchmarks": ["allreduce"], "every": "1d"}}})
+    assert "scheduled-links cannot start: benchmarks: one run takes 2" in sre("doctor", exits=None).stdout
+
+
+@pytest.mark.lab(nodes=1)
 def test_the_policy_repeats_a_test(lab, sre):
     lab.set_policy(testing={"schedules": {"often": {"benchmarks": ["gemm"], "every": "3s"}}})
     lab.wait_for(lambda: runs(lab, N0) >= 2, "a second test")

@@ -78,7 +78,7 @@ def test_the_way_back_is_the_reverse_but_for_the_kernel_and_the_driver():
     [
         (change("bios", undoable=False), "; bios is not undone"),
         (change("bios", before=None), "; it was not rolled back, as its earlier bios is not known"),
-        (change("bios", before="2"), ""),
+        (change("bios", before="2"), "; it was not rolled back, as it had this bios already"),
     ],
 )
 def test_a_node_is_undone_wholly_or_not_at_all(last, words):

@@ -57,7 +57,7 @@ def test_the_blame_names_two_partners_and_the_numbers():
     [
         (flat(1), "", "a0", "there is no node to pair it with"),
         (flat(2), "a0", "a0 a1", "no good partner is left"),
-        (flat(3), "a0 a1", "a0 a1 a2", "all of the fleet is slow"),
+        (flat(3), "a0 a1", "a0 a1 a2", "all of the tested fleet is slow"),
         (racks(4, 1), "b0", "b0", "the uplink of rack a may be the cause"),
     ],
 )
@@ -74,7 +74,7 @@ def test_what_cannot_be_told_is_neither_blamed_nor_passed(places, slow, undecide
     [
         (racks(6), set(), "all of rack a is slow (6 nodes failed and none passed)"),
         ([*racks(6), "c1"], {"c1"}, "all of rack a is slow (6 nodes failed and none passed)"),
-        (racks(6, 8, 7), set(), "all of the fleet is slow (21 nodes failed and none passed)"),
+        (racks(6, 8, 7), set(), "all of the tested fleet is slow (21 nodes failed and none passed)"),
     ],
 )
 def test_a_slow_rack_or_fleet_is_named_and_none_of_its_nodes_is_blamed(slow, blamed, remark, at_once, size):

@@ -8,6 +8,7 @@ from models.upgrade import UpgradeRecord, UpgradeStatus
 from scheduler.claims.new_nodes import closing
 from scheduler.placement.giving_way import wanted_by_work
 from scheduler.rollout.admission import start_refusal
+from scheduler.rollout.retention import pruned
 from scheduler.rollout.scheduled_tests import due_tests
 from tests.builders import NOW, node, pod, rfc3339, snapshot_of
 from tests.scheduler.scenes import HOUR, MINUTE, chosen, nodes, policy, spec, started
@@ -113,3 +114,12 @@ def test_a_schedule_starts_a_test_when_the_last_has_ended_and_is_old_enough(age,
     )
     ledger = Ledger().with_upgrade(UpgradeRecord(spec=first, started_at=NOW - age, result=result))
     assert list(due_tests(rules, ledger, NOW)) == ([first] if due else [])
+
+
+def test_a_schedules_record_outlasts_other_finished_rollouts():
+    ledger = Ledger()
+    for age, name in enumerate([*(f"u{number}" for number in range(30)), "scheduled-often"]):
+        result = UpgradeStatus(name=name, version="2", phase="completed", started_at=NOW)
+        record = UpgradeRecord(spec=spec(name=name), started_at=NOW - age * HOUR, result=result)
+        ledger = ledger.with_upgrade(record)
+    assert pruned(ledger, keep="u0").upgrades.keys() == {"scheduled-often", *(f"u{n}" for n in range(19))}
