@@ -76,7 +76,7 @@ def test_no_answer_at_the_end_waits_for_a_person_whichever_worker_asks(lab, sre,
     lab.kill_worker()
     monitoring.process.kill()
     lab.start_worker()
-    lab.start_worker("second")
+    lab.start_worker("worker-2")
     assert "clock: inconclusive at the end, as Prometheus does not answer" in sre.until_paused()
     assert sre.drivers() == [NEW, OLD, OLD, OLD]
     sre("upgrade", "resume", "q1", "--wait")

@@ -66,7 +66,7 @@ def test_it_goes_on_with_a_node_that_was_claimed_before_a_command(lab, sre, rele
     sre.result()
     found = objections(lab, 11)
     assert f"was removed from {N0} after upgrade q1 had accepted `{commands[-1]}`" in found
-    assert f"promise 11: {N0} was sent driver {NEW}" in found
+    assert f"promise 11: {N0} was sent {NEW}" in found
 
 
 def test_its_force_deletes_protected_pods_that_no_pdb_refused(lab, released):
