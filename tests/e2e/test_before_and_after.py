@@ -45,6 +45,7 @@ def test_a_slower_canary_is_rolled_back_and_pauses_the_rollout(lab, sre):
     assert (sre.drivers(), results(sre)[N0]["verdict"]) == ([NEW, NEW], "passed")
 
 
+@pytest.mark.long
 def test_the_policy_can_have_every_node_measured(lab, sre):
     lab.set_policy(upgrade={"benchmarkNodes": "all"})
     lab.inject(N1, "slow-with-new-driver")
@@ -55,6 +56,7 @@ def test_the_policy_can_have_every_node_measured(lab, sre):
     assert sre.result()["phase"] == "incomplete"
 
 
+@pytest.mark.long
 def test_a_node_that_was_slow_all_along_is_no_regression(lab, sre):
     lab.inject(N0, "slow-gpu")
     sre.start("--wait", **CANARY)
@@ -116,12 +118,14 @@ def test_a_pair_is_measured_together_and_goes_back_together(lab, sre):
 
 
 @pytest.mark.lab(nodes=3)
+@pytest.mark.long
 def test_a_node_without_a_partner_is_said_to_be_unmeasured(lab, sre):
     lab.set_policy(budget={"maxUnavailable": 3})
     sre.start("--wait", benchmarks=["allreduce"])
     assert sorted(each["verdict"] for each in results(sre).values()) == ["passed", "passed", "unmeasured"]
 
 
+@pytest.mark.long
 def test_a_pod_that_fits_no_node_shows_why_it_waits(lab, sre):
     greedy = {"name": "gemm", "image": "lab.invalid/gemm", "resources": {"limits": {"nvidia.com/gpu": 16}}}
     lab.set_policy(benchmarks={"gemm": {"job": {"template": {"spec": {"containers": [greedy]}}}}})
@@ -132,6 +136,7 @@ def test_a_pod_that_fits_no_node_shows_why_it_waits(lab, sre):
     assert (sre.changes(N0), sre.cordoned()) == ([], [])
 
 
+@pytest.mark.long
 def test_a_worker_that_dies_loses_no_run_and_repeats_none(lab, sre):
     lab.annotate(N0, {"lab/benchmark-seconds": "1"})
     sre.start(**CANARY)

@@ -95,6 +95,7 @@ def test_it_gives_way_to_a_job_and_comes_back_when_that_has_ended(lab, sre, benc
 
 @pytest.mark.parametrize("command", [("stop", "--reason", "drill"), ("rollout", "abort", "q1")])
 @pytest.mark.lab(nodes=1)
+@pytest.mark.long
 def test_it_lets_go_when_told_to(lab, sre, command):
     lab.set_policy(benchmarks={"gemm": {"timeout": "10m"}})
     lab.annotate(N0, {"lab/benchmark-seconds": "600"})
@@ -107,6 +108,7 @@ def test_it_lets_go_when_told_to(lab, sre, command):
     assert (sre.result()["phase"], sre.cordoned()) == ("aborted", [])
 
 
+@pytest.mark.long
 def test_a_job_that_never_gives_a_result_pauses_it_and_blames_nobody(lab, sre):
     for node in (N0, N1, N2, N3):
         lab.inject(node, "unreadable-benchmark")
@@ -152,6 +154,7 @@ def test_a_new_node_takes_no_work_until_it_has_passed(lab, sre):
 
 
 @pytest.mark.lab(nodes=1)
+@pytest.mark.long
 def test_a_gate_leaves_out_a_benchmark_that_is_for_other_nodes(lab, sre):
     job = {"template": {"spec": {"nodeSelector": {"lab/pool": "other"}}}}
     lab.set_policy(testing={"repairedNodes": ["gemm"]}, benchmarks={"gemm": {"job": job}})
@@ -161,6 +164,7 @@ def test_a_gate_leaves_out_a_benchmark_that_is_for_other_nodes(lab, sre):
 
 
 @pytest.mark.lab(nodes=2)
+@pytest.mark.long
 def test_a_repaired_node_returns_only_once_it_has_passed(lab, sre):
     lab.set_policy(testing={"repairedNodes": ["gemm"]}, benchmarks={"gemm": {"expected": {"tflops": 650}}})
     lab.inject(N0, "slow-gpu")
