@@ -32,6 +32,11 @@ def made_by(record: UpgradeRecord, node: Node) -> Iterator[Measurement]:
             yield each
 
 
+def latest_made_by(record: UpgradeRecord, node: Node) -> dict[str, Measurement]:
+    """By benchmark."""
+    return {each.benchmark: each for each in made_by(record, node)}
+
+
 def standing_runs(measurement: Measurement) -> list[Run]:
     """Those that show the node as it went back into service."""
     verdict = measurement.comparison and measurement.comparison.verdict

@@ -10,16 +10,20 @@ from models.ledger import Claim, Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.steps import Limits
-from models.upgrade import UpgradeRecord
+from models.upgrade import UpgradeRecord, UpgradeSpec
 from scheduler.benchmarks.pairing import teams
 from scheduler.fleet.node_state import is_quarantined
 from scheduler.fleet.topology import places
 
 
+def measures_every_node(policy: Policy, spec: UpgradeSpec) -> bool:
+    return not spec.canary or policy.upgrade.benchmark_nodes == "all"
+
+
 def measures_changes(policy: Policy, record: UpgradeRecord) -> bool:
     """Whether the nodes that an upgrade takes now are measured before and after."""
     spec = record.spec
-    wanted = record.in_canary or not spec.canary or policy.upgrade.benchmark_nodes == "all"
+    wanted = record.in_canary or measures_every_node(policy, spec)
     return bool(spec.benchmarks) and spec.action == "upgrade" and wanted and not record.rolling_back
 
 

@@ -1,17 +1,18 @@
 """What a rollout's benchmarks showed on each node."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from statistics import median
 
+from models.cluster.node import Node
 from models.history import Outcome
 from models.ledger import Ledger
 from models.measurement import BenchmarkResult, Measurement, Run
 from models.policy import Policy
 from models.policy.benchmarks import Benchmark
 from models.snapshot import Snapshot
-from models.upgrade import UpgradeRecord
-from scheduler.benchmarks.stored import made_by
-from scheduler.claims.benchmarking import team_size
+from models.upgrade import UpgradeRecord, UpgradeSpec
+from scheduler.benchmarks.stored import latest_made_by, made_by
+from scheduler.claims.benchmarking import measures_every_node, team_size
 from scheduler.claims.membership import members
 from scheduler.rollout.targets import entries_for
 from scheduler.rollout.trials import studies
@@ -42,14 +43,10 @@ def benchmark_results(
 def _of_a_change(
     snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord
 ) -> Iterator[BenchmarkResult]:
-    measures_all = not record.spec.canary or policy.upgrade.benchmark_nodes == "all"
     for name, node in snapshot.nodes.items():
-        latest = {each.benchmark: each for each in made_by(record, node)}
-        upgraded = any(each.outcome == Outcome.UPGRADED for each in entries_for(node, record.spec))
-        for benchmark in record.spec.benchmarks if upgraded and (latest or measures_all) else ():
-            if benchmark not in latest and team_size(policy, [benchmark]) > 1:
-                reason = "no partner was free when it was taken"
-                yield BenchmarkResult(node=name, benchmark=benchmark, verdict="unmeasured", reason=reason)
+        latest = latest_made_by(record, node)
+        if latest or measures_every_node(policy, record.spec):
+            yield from _unmeasured(policy, record.spec, node, latest)
         for each in latest.values():
             result = _result(name, each, "measuring", "")
             if comparison := each.comparison:
@@ -69,6 +66,16 @@ def _of_a_change(
             if result.before is None and result.runs_before:
                 result.before = median(result.runs_before)
             yield result
+
+
+def _unmeasured(
+    policy: Policy, spec: UpgradeSpec, node: Node, measured: Collection[str]
+) -> Iterator[BenchmarkResult]:
+    missing = [name for name in spec.benchmarks if name not in measured and team_size(policy, [name]) > 1]
+    if missing and any(each.outcome == Outcome.UPGRADED for each in entries_for(node, spec)):
+        reason = "no partner was free when it was taken"
+        for name in missing:
+            yield BenchmarkResult(node=node.name, benchmark=name, verdict="unmeasured", reason=reason)
 
 
 def _of_a_test(

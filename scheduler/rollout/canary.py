@@ -11,7 +11,7 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from scheduler.benchmarks.soak import soak_length
-from scheduler.benchmarks.stored import made_by
+from scheduler.benchmarks.stored import latest_made_by
 from scheduler.fleet.gpus import gpu_count
 from scheduler.fleet.layout import being_divided, layout_of, redivided
 from scheduler.fleet.node_state import awaits_repair, is_kept, is_quarantined
@@ -62,10 +62,9 @@ def canary_stage(
 
 def _proved_nothing(record: UpgradeRecord, node: Node) -> bool:
     """After `retry`, another node takes the place of a canary that was changed without a result."""
-    latest = {each.benchmark: each for each in made_by(record, node)}.values()
     return any(
         each.attempt != record.attempt and each.comparison and each.comparison.verdict == "inconclusive"
-        for each in latest
+        for each in latest_made_by(record, node).values()
     )
 
 
