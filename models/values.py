@@ -235,6 +235,14 @@ BenchmarkName = Annotated[
 StepVersion = Annotated[
     Text, AfterValidator(_matching(STEP_VERSION_PATTERN, "a version: letters, digits and . _ + ~ : -"))
 ]
+ClusterName = Annotated[
+    Text,
+    AfterValidator(
+        _matching(
+            r"(\w[-\w.:/@ ]{0,99})?", "a cluster's name: up to 100 letters, digits, spaces and - _ . : / @"
+        )
+    ),
+]
 LabelKey = Annotated[Text, AfterValidator(_matching(rf"({_HOST}/)?{_WORD}", "a label key"))]
 LabelValue = Annotated[Text, AfterValidator(_matching(rf"({_WORD})?", "a label value"))]
 BmcUrl = Annotated[str, _shaped(r"^https://[^@\s]+$", "an https:// URL with no spaces and no login in it")]

@@ -16,7 +16,7 @@ from models.policy.soak import SoakPolicy
 from models.policy.steps import Steps
 from models.policy.testing import TestingPolicy
 from models.policy.upgrade import UpgradePolicy
-from models.values import BenchmarkName, Input, Labels, Timeout, parse_duration
+from models.values import BenchmarkName, ClusterName, Input, Labels, Timeout, parse_duration
 
 OBSERVING = (
     "the policy is in observe mode, which refuses every disruption; "
@@ -32,6 +32,8 @@ class Scope(Input):
 class Policy(Input):
     mode: Literal["observe", "enforce"] = "observe"
     """`observe` reports and refuses every disruption; `enforce` acts."""
+    cluster_name: ClusterName = ""
+    """What webhooks, pages and reports call this cluster."""
     scope: Scope = Scope()
     budget: BudgetPolicy = BudgetPolicy()
     scheduling: SchedulingPolicy = SchedulingPolicy()
