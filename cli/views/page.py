@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from cli.views.benchmarks import Plot
+from cli.views.charts import Chart
 from cli.views.looks import Look
 from cli.views.tables import Table, clipped
 from cli.views.text import printable
@@ -39,12 +41,13 @@ class Page:
     facts: list[tuple[str, str]]
     warnings: list[str]
     problems: list[Table]
-    rack_map: RackMap
-    timeline: Timeline | None
-    tables: list[Table]
-    nodes: Table
+    rack_map: RackMap | None = None
+    timeline: Timeline | None = None
+    tables: Sequence[Table] = ()
+    nodes: Table | None = None
     """Its first column is the node's name; the map links to its rows."""
     plots: Sequence[Plot] = ()
+    charts: Sequence[Chart] = ()
 
 
 def rack_map(racks: Mapping[str, Sequence[str]], tiles: Iterable[Tile]) -> RackMap:
@@ -58,7 +61,13 @@ def rack_map(racks: Mapping[str, Sequence[str]], tiles: Iterable[Tile]) -> RackM
 
 
 def render(page: Page) -> str:
-    templates = Environment(
+    return templates().get_template("page.html").render(page=page)
+
+
+@cache
+def templates() -> Environment:
+    """The saved pages and the live page draw with the same macros, in `parts.html`."""
+    return Environment(
         loader=PackageLoader("cli.views"),
         autoescape=True,
         finalize=_as_text,
@@ -66,7 +75,6 @@ def render(page: Page) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return templates.get_template("page.html").render(page=page)
 
 
 def _as_text(value: object) -> object:
