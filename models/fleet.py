@@ -1,10 +1,38 @@
-"""The answer to `gpurefit status`."""
+"""The answers to `gpurefit status` and `gpurefit node list`."""
 
 from datetime import datetime
 from typing import Literal
 
+from models.goal import Action
 from models.ledger import Breaker, WaitingRequest
-from models.values import Record
+from models.upgrade import Phase
+from models.values import Duration, Record
+
+IN_SERVICE = "in service"
+Health = Literal["healthy", "faulty", "not-ready", "unvalidated"]
+"""A node is `unvalidated` from a change to its machine until it has passed a validation."""
+
+
+class NodeRow(Record):
+    node: str
+    pool: str | None = None
+    rack: str | None = None
+    state: str
+    """The state label, else `in service`, `claimed`, `cordoned` or `NotReady`."""
+    health: Health = "healthy"
+    faults: list[str] = []
+    driver: str | None = None
+    gpus: int = 0
+    gpus_in_use: float = 0
+    owner: str | None = None
+    """The ID of the workflow that holds it, or that left it out of service."""
+    since: datetime | None = None
+    reason: str = ""
+    ticket: str | None = None
+    rollout: str | None = None
+    """The rollout that has yet to take it. Of several, the one that is due first."""
+    closed: bool = False
+    """Whether a rollout keeps new work off it until then."""
 
 
 class NodeOut(Record):
@@ -15,6 +43,7 @@ class NodeOut(Record):
     reason: str = ""
     ticket: str | None = None
     """What a person has acknowledged its quarantine with."""
+    faults: list[str] = []
 
 
 class ChangedWorkload(Record):
@@ -42,6 +71,79 @@ class BudgetUse(Record):
     claims: int
 
 
+class RolloutSummary(Record):
+    name: str
+    action: Action
+    version: str
+    """The goal. For a driver alone, that is its version."""
+    rolling_back: bool = False
+    phase: Phase
+    reason: str = ""
+    counts: dict[str, int]
+    """Nodes by progress: done, active, waiting, blocked, skipped, failed."""
+    started_at: datetime
+    finished_at: datetime | None = None
+    time_left: Duration | None = None
+    """None after its end, and while that depends on a person."""
+    deadline: datetime | None = None
+    deadline_missed: bool = False
+
+
+class Attention(Record):
+    """Something that stays as it is until a person acts."""
+
+    kind: Literal[
+        "stop",
+        "breaker",
+        "policy",
+        "refused-write",
+        "overdue-workload",
+        "approval",
+        "physical-work",
+        "fault",
+        "quarantine",
+        "paused",
+        "refused-rollout",
+        "missed-deadline",
+        "blocked",
+        "incomplete",
+        "drain",
+    ]
+    subject: str
+    """Such as `node/gpu-07`, `rollout/q1` or `breaker`."""
+    what: str
+    since: datetime | None = None
+    command: str
+    """What to type once the cause is understood, quoted for a shell."""
+    alternatives: list[str] = []
+    """Other commands that would answer it."""
+
+
+class Queued(Record):
+    """Work that has been asked for and has not begun."""
+
+    kind: Literal["request", "repair", "rollout", "test", "closed", "refused"]
+    subject: str
+    """Such as `maintenance/gpu-07` or `rollout/q1`."""
+    nodes: list[str] = []
+    cause: str
+    since: datetime | None = None
+    due: datetime | None = None
+    """When it is to begin, if that is known."""
+
+
+class RecentFailure(Record):
+    at: datetime
+    node: str | None = None
+    """None for a whole rollout."""
+    owner: str
+    """The ID of the workflow that failed."""
+    outcome: str
+    reason: str
+    state: str | None = None
+    """The node's present state."""
+
+
 class FleetStatus(Record):
     mode: str
     stopped: str | None
@@ -60,3 +162,12 @@ class FleetStatus(Record):
     """By workflow ID, the requests for one node that wait for a claim."""
     changed_workloads: list[ChangedWorkload] = []
     drift: list[Drift] = []
+    cluster: str = ""
+    """The policy's `clusterName`."""
+    rollouts: list[RolloutSummary] = []
+    """Those that run, hold nodes, or ended in the last 24 hours."""
+    attention: list[Attention] = []
+    """The gravest first."""
+    queued: list[Queued] = []
+    failures: list[RecentFailure] = []
+    """Those of the last 24 hours, the latest first."""

@@ -160,3 +160,9 @@ class UpgradeRecord(Record):
         if isinstance(spec.deadline, timedelta):
             return max(self.started_at, spec.start_at or self.started_at) + spec.deadline
         return spec.start_at if spec.action == "drain" and spec.start_at else spec.deadline
+
+    def missed_deadline(self, now: datetime) -> bool:
+        """A test's deadline is only how long it waits for busy nodes, and the way back has none."""
+        if self.deadline is None or self.rolling_back or self.spec.action == "test":
+            return False
+        return ((self.result and self.result.finished_at) or now) > self.deadline

@@ -36,7 +36,7 @@ def overview(snapshot: Snapshot, policy: Policy, ledger: Ledger, policy_error: s
         drivers=dict(Counter(driver_version(node, policy) or "unknown" for node in nodes.values())),
         upgrades=sorted(name for name, record in ledger.upgrades.items() if not record.result),
         out_of_service=[
-            _out(snapshot, policy, ledger, snapshot.nodes[name])
+            node_out(snapshot, policy, ledger, snapshot.nodes[name])
             for name in sorted(budget.unavailable & snapshot.nodes.keys())
         ],
         stalled=[
@@ -61,7 +61,15 @@ def changed_workloads(snapshot: Snapshot, ledger: Ledger, now: datetime) -> list
     ]
 
 
-def _out(snapshot: Snapshot, policy: Policy, ledger: Ledger, node: Node) -> NodeOut:
+def node_out(snapshot: Snapshot, policy: Policy, ledger: Ledger, node: Node) -> NodeOut:
+    """For a node that is claimed, cordoned or NotReady."""
+    out = _holder(snapshot, policy, ledger, node)
+    # Under a claim, the node's reason is what its step waits for.
+    out.faults = node.incident.names if node.incident and node.unschedulable else []
+    return out
+
+
+def _holder(snapshot: Snapshot, policy: Policy, ledger: Ledger, node: Node) -> NodeOut:
     if claim := ledger.claims.get(node.name):
         state, reason = node.state or "claimed", waits_for(snapshot, policy, ledger, claim, node)
         return NodeOut(node=node.name, state=state, owner=claim.owner, since=claim.since, reason=reason)

@@ -97,7 +97,7 @@ class Rollout:
             version=self.record.spec.goal,
             phase=self.phase,
             reason=self.reason,
-            started_at=self.record.started_at,
+            started_at=self.record.asked_at,
             counts={kind: len(self.nodes[kind]) for kind in KINDS},
             active=notes("active"),
             waiting=notes("waiting"),

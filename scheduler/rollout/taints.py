@@ -43,6 +43,11 @@ def taint_changes(snapshot: Snapshot, policy: Policy, rollout: Rollout) -> Taint
     )
 
 
+def closed_by(snapshot: Snapshot, rollout: str) -> set[str]:
+    """The nodes that this rollout keeps new work off."""
+    return set(snapshot.find(_CLOSED, rollout))
+
+
 def tainted_by(node: Node) -> str | None:
     """The name of the upgrade whose taint the node has."""
     for taint in node.taints:

@@ -1,0 +1,73 @@
+"""`gpurefit status`: all that the next person on call must know."""
+
+from datetime import datetime, timedelta
+
+from models.fleet import FleetStatus, RolloutSummary
+from models.ledger import Ledger
+from models.policy import Policy
+from models.snapshot import Snapshot
+from models.upgrade import UpgradeRecord
+from scheduler.reports.attention import needs_a_person
+from scheduler.reports.failures import failures_since
+from scheduler.reports.queued import queued_work
+from scheduler.reports.status import changed_workloads, overview
+from scheduler.reports.versions import drift
+from scheduler.rollout.all_or_none import held_by, result_now
+from scheduler.rollout.assessment import assess
+from scheduler.rollout.estimate import expected_finish
+from scheduler.rollout.state import Rollout
+
+RECENT = timedelta(hours=24)
+
+
+def handover(
+    snapshot: Snapshot, policy: Policy, ledger: Ledger, policy_error: str | None, now: datetime
+) -> FleetStatus:
+    status = overview(snapshot, policy, ledger, policy_error)
+    records = sorted(ledger.upgrades.values(), key=lambda record: (bool(record.result), record.asked_at))
+    running = {
+        record.spec.name: assess(snapshot, policy, ledger, record, now)
+        for record in records
+        if not record.result
+    }
+    status.cluster = policy.cluster_name
+    status.changed_workloads = changed_workloads(snapshot, ledger, now)
+    status.drift = drift(snapshot, policy, ledger)
+    status.rollouts = [
+        _summary(snapshot, policy, ledger, record, running.get(record.spec.name), now)
+        for record in records
+        if not record.result
+        or (record.result.finished_at or now) >= now - RECENT
+        or held_by(snapshot, record)
+    ]
+    status.queued = queued_work(snapshot, policy, ledger, status, running, now)
+    status.failures = failures_since(snapshot, policy, ledger, now - RECENT)
+    status.attention = needs_a_person(snapshot, policy, ledger, status, running, now)
+    return status
+
+
+def _summary(
+    snapshot: Snapshot,
+    policy: Policy,
+    ledger: Ledger,
+    record: UpgradeRecord,
+    running: Rollout | None,
+    now: datetime,
+) -> RolloutSummary:
+    status = running.status(most=0) if running else result_now(snapshot, policy, ledger, record)
+    assert status
+    finish = running and expected_finish(snapshot, policy, ledger, running, now)
+    return RolloutSummary(
+        name=status.name,
+        action=record.spec.action,
+        version=status.version,
+        rolling_back=record.rolling_back,
+        phase=status.phase,
+        reason=status.reason,
+        counts=status.counts,
+        started_at=record.asked_at,
+        finished_at=status.finished_at,
+        time_left=timedelta(seconds=round((finish - now).total_seconds())) if finish else None,
+        deadline=record.deadline,
+        deadline_missed=record.missed_deadline(now),
+    )
