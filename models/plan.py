@@ -1,10 +1,12 @@
 """What `upgrade plan` and `node explain` answer."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import Field
 
 from models.gpu import GpuNote
-from models.upgrade import NodeNote, Phase
+from models.upgrade import NodeNote, Phase, UpgradeSpec
 from models.values import Duration, Record
 
 
@@ -25,6 +27,8 @@ class JobHit(Record):
     gpu_hours: float
     """The work lost if it has no checkpoint: GPUs times the hours since its pods started."""
     notes: list[str] = []
+    blocks: str | None = Field(default=None, exclude_if=lambda blocks: blocks is None)
+    """Why its node cannot be drained until its owner acts."""
 
 
 class Wave(Record):
@@ -90,6 +94,15 @@ class Plan(Record):
     id: str | None = None
     """If it needs approval, the name of this goal on these nodes, for `rollout approve --plan`."""
     warnings: list[str] = []
+    blocked_jobs: list[JobHit] = []
+    """The jobs on the blocked nodes. Those that block them come first."""
+    cluster: str = ""
+    """The policy's `clusterName`."""
+    spec: UpgradeSpec | None = None
+    policy_digest: str = ""
+    """It changes with any setting, so that a signed plan can be checked against a later one."""
+    policy: dict[str, Any] = {}
+    """The settings that shape a plan, where they differ from the defaults."""
 
 
 class Fault(Record):

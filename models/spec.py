@@ -134,6 +134,11 @@ class UpgradeSpec(Input):
         return goal_of(self.version, self.steps) or Goal(self.action)
 
     @property
+    def title(self) -> str:
+        """What messages call it, such as "upgrade q1" or "drain rack-7"."""
+        return f"{self.action} {self.name}"
+
+    @property
     def gives_way(self) -> bool:
         """Whether it evicts nothing, and lets go of a node that a job wants."""
         return self.action == "test" and not self.take_busy

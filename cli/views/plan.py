@@ -1,6 +1,7 @@
 """A plan, as text and as a page."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 
 from cli.views.looks import Look
@@ -38,8 +39,8 @@ def print_plan(plan: Plan) -> None:
     # What needs a person comes last, where a terminal leaves it in sight.
     _waves_table(plan).print()
     jobs_table("Jobs hit", plan.jobs).print()
-    if len(plan.jobs) > len({job.owner for job in plan.jobs}):
-        owners_table(plan.jobs).print()
+    if plan.blocked_jobs or len(plan.jobs) > len({job.owner for job in plan.jobs}):
+        owners_table(plan.jobs, plan.blocked_jobs).print()
     for table in _outside_tables(plan):
         table.print()
     print_list("Limits of the back end", _limits(plan))
@@ -57,14 +58,36 @@ def plan_page(plan: Plan) -> Page:
     return Page(
         title=_title(plan),
         subtitle=f"As of {clock(plan.made_at)} UTC, if no job ends or starts. Nothing has been changed.",
-        facts=_facts(plan),
+        facts=[*([] if plan.cluster else [("Cluster", "the policy has no clusterName")]), *_facts(plan)],
         warnings=plan.warnings + _limits(plan),
         problems=_outside_tables(plan)[::-1],
         rack_map=rack_map(plan.racks, tiles),
         timeline=timeline(rows, plan.made_at, plan.finish, plan.deadline),
-        tables=[owners_table(plan.jobs), jobs_table("Jobs hit", plan.jobs), _waves_table(plan)],
+        tables=[
+            owners_table(plan.jobs, plan.blocked_jobs),
+            jobs_table("Jobs hit", plan.jobs),
+            jobs_table("Jobs on blocked nodes", plan.blocked_jobs),
+            _waves_table(plan),
+            _settings_table(
+                "Spec", plan.spec.model_dump(mode="json", exclude_defaults=True) if plan.spec else {}
+            ),
+            _settings_table(
+                f"Policy {plan.policy_digest}, where it shapes the plan", {"mode": "observe"} | plan.policy
+            ),
+        ],
         nodes=Table("Every node", ["Node", "Rack", "Plan"], every_node),
     )
+
+
+def _settings_table(title: str, settings: Mapping[str, object]) -> Table:
+    def rows(path: str, value: object) -> Iterator[list[str]]:
+        if isinstance(value, dict) and value:
+            for key, inner in value.items():
+                yield from rows(f"{path}.{key}" if path else key, inner)
+        else:
+            yield [path, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)]
+
+    return Table(title, ["Key", "Value"], list(rows("", settings)) if settings else [])
 
 
 def _title(plan: Plan) -> str:
@@ -91,7 +114,8 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
     others = {look.meaning: len(notes) for look, notes in reversed(_outside_waves(plan).items())}
     others["already done"] = len(plan.done)
     nodes = [f"{count} {kind}" for kind, count in others.items() if count]
-    facts = [("Phase", str(plan.phase))] if plan.phase else []
+    facts = [("Cluster", plan.cluster)] if plan.cluster else []
+    facts += [("Phase", str(plan.phase))] if plan.phase else []
     verbs = ("upgrade", "roll back") if plan.present else (plan.version, "release")
     facts += [("Nodes", ", ".join([f"{taken} to {verbs[plan.rolling_back]}", *nodes]))]
     for name, versions in plan.present.items():

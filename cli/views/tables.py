@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from cli.views.text import print_table, say
 from models.plan import JobHit
 from models.upgrade import NodeNote
+from models.values import roughly
 from scheduler.common.text import some
 
 MOST_ROWS = 30
@@ -61,6 +62,10 @@ def clock(time: datetime, *, seconds: bool = False) -> str:
     return time.astimezone(UTC).strftime("%a %Y-%m-%d %H:%M:%S" if seconds else "%a %Y-%m-%d %H:%M")
 
 
+def age(since: datetime | None, now: datetime) -> str:
+    return roughly(now - since) if since else "-"
+
+
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{round(value, 2):g}"
 
@@ -87,16 +92,22 @@ def jobs_table(title: str, jobs: Sequence[JobHit]) -> Table:
     return Table(title, header[:width], [row[:width] for row in rows])
 
 
-def owners_table(jobs: Sequence[JobHit]) -> Table:
-    jobs_of = defaultdict(list)
-    for job in jobs:
+def owners_table(jobs: Sequence[JobHit], blocked: Sequence[JobHit] = ()) -> Table:
+    """`blocked` are the jobs on blocked nodes. The owners who must act come first."""
+    jobs_of, to_unblock = defaultdict(list), defaultdict(set)
+    for job in {(job.kind, job.job): job for job in (*blocked, *jobs)}.values():
         jobs_of[job.owner].append(job)
+    for job in blocked:
+        to_unblock[job.owner].update([job.job] if job.blocks else [])
     totals = [
         (sum(job.gpu_hours for job in theirs), sum(job.gpus for job in theirs), len(theirs), owner)
         for owner, theirs in jobs_of.items()
     ]
     rows = [
-        [owner, str(count), number(gpus), number(hours)]
+        [owner, str(count), number(gpus), number(hours), some(to_unblock[owner], 2)]
         for hours, gpus, count, owner in sorted(totals, key=lambda each: (-each[0], each[3]))
     ]
-    return Table("Owners to tell", ["Owner", "Jobs", "GPUs", "GPU-hours"], rows)
+    header = ["Owner", "Jobs", "GPUs", "GPU-hours", "Must unblock"]
+    width = len(header) if any(to_unblock.values()) else -1
+    rows.sort(key=lambda row: not row[-1])
+    return Table("Owners to tell", header[:width], [row[:width] for row in rows])

@@ -1,26 +1,26 @@
 """`upgrade plan`: what would happen, without doing any of it."""
 
-import gc
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import json
+from collections.abc import Iterator, Mapping, Set
 from datetime import datetime
 
 from models.ledger import Ledger
-from models.plan import Plan, Wave
+from models.plan import JobHit, Plan, Wave
 from models.policy import OBSERVING, Policy
 from models.snapshot import Snapshot
 from models.upgrade import NodeNote, UpgradeRecord, UpgradeSpec
 from models.values import format_duration
 from scheduler.benchmarks.soak import soak_length
 from scheduler.claims.membership import running_record
-from scheduler.common.text import counted, some, stamp
+from scheduler.common.collector import collector_paused
+from scheduler.common.text import counted, digest, some, stamp
 from scheduler.drain.blocker import in_force
 from scheduler.drain.slurm import is_slurm_worker
 from scheduler.fleet.gates import breaker_open, may_write, stopped
 from scheduler.fleet.inventory import inventory_problems
 from scheduler.fleet.topology import racks, topology_problems
 from scheduler.operators.preflight import describe, goal_objections
-from scheduler.placement.candidates import Candidate, candidate_of
+from scheduler.placement.candidates import Candidate, candidate_of, candidates_of
 from scheduler.reports.impact import jobs_hit, work_problems
 from scheduler.reports.versions import downgrades, present_versions
 from scheduler.rollout.admission import (
@@ -39,21 +39,11 @@ from scheduler.rollout.schedule import closes_at, plan_id, unapproved
 from scheduler.rollout.state import KINDS, Rollout
 
 _MOST_WARNINGS_OF_A_KIND = 20
+# A plan is passed around, so it leaves out the sections with commands, Jobs and addresses.
+_SHAPE_A_PLAN = {"mode", "scope", "budget", "upgrade", "scheduling", "drain"}
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A plan makes many objects and no garbage cycles, so each collection would walk every pod in vain."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def plan_upgrade(
     snapshot: Snapshot, policy: Policy, ledger: Ledger, spec: UpgradeSpec, now: datetime
 ) -> Plan:
@@ -73,6 +63,7 @@ def plan_upgrade(
     nodes = [known[name] for kind in KINDS for name in by_kind[kind] if name in known]
     names = [node.name for node in nodes]
     stalled = {name: by_kind["blocked"][name] for name in by_kind["blocked"].keys() & ledger.stalls.keys()}
+    blocked = stalled | rollout.unfit | played.blocked
 
     warnings = list(
         filter(None, [stopped(ledger), breaker_open(ledger), not may_write(policy) and OBSERVING])
@@ -108,7 +99,7 @@ def plan_upgrade(
         skipped=_notes(_left_out(rollout)),
         active=sorted(by_kind["active"]),
         failed=sorted(by_kind["failed"]),
-        blocked=_notes(stalled | rollout.unfit | played.blocked),
+        blocked=_notes(blocked),
         jobs=jobs,
         gpu_hours_at_risk=round(sum(job.gpu_hours for job in jobs), 2),
         racks=racks(snapshot, policy, nodes),
@@ -117,7 +108,27 @@ def plan_upgrade(
         start_at=spec.start_at,
         id=plan_id(record, names) if unapproved(policy, record, names) else None,
         warnings=warnings,
+        blocked_jobs=[] if spec.gives_way else _jobs_on_blocked(snapshot, policy, blocked.keys(), now),
+        cluster=policy.cluster_name,
+        spec=spec,
+        policy_digest=digest(json.dumps(policy.model_dump(mode="json"), sort_keys=True))[:12],
+        policy=policy.model_dump(mode="json", include=_SHAPE_A_PLAN, exclude_defaults=True),
     )
+
+
+def _jobs_on_blocked(snapshot: Snapshot, policy: Policy, nodes: Set[str], now: datetime) -> list[JobHit]:
+    """Their owners must act before anyone else, and no wave names them."""
+    candidates = candidates_of(snapshot, policy, nodes & snapshot.nodes.keys(), set())
+    causes: dict[tuple[str, str], str] = {}
+    for candidate in candidates:
+        job_of = {victim.pod.key: victim.job for victim in candidate.victims}
+        for blocker in in_force(candidate.blockers, now, policy.scheduling.longest_protection):
+            if blocker.lasting and blocker.pod in job_of:
+                causes.setdefault(job_of[blocker.pod], blocker.reason)
+    jobs = jobs_hit(snapshot, policy, candidates, now)
+    for job in jobs:
+        job.blocks = causes.get((job.kind, job.job))
+    return sorted(jobs, key=lambda job: job.blocks is None)
 
 
 def _refusals_to_start(
@@ -125,7 +136,7 @@ def _refusals_to_start(
 ) -> list[str]:
     """They can pass or be mended, and a person may well plan meanwhile, so they are not errors here."""
     earlier = ledger.upgrades.get(spec.name)
-    running = earlier and not earlier.result and f"upgrade {spec.name} is already running, with another spec"
+    running = earlier and not earlier.result and f"{earlier.spec.title} is already running, with another spec"
     refusals = [
         running or name_refusal(ledger, spec),
         rival_refusal(snapshot, policy, ledger, spec),
@@ -165,7 +176,7 @@ def _left_out(rollout: Rollout) -> dict[str, str]:
     left_out = nodes["skipped"] | {name: f"in progress: {reason}" for name, reason in nodes["active"].items()}
     left_out |= {name: f"failed: {reason}" for name, reason in nodes["failed"].items()}
     return left_out | dict.fromkeys(
-        nodes["waiting"] if rollout.record.aborted else (), "the upgrade is aborted"
+        nodes["waiting"] if rollout.record.aborted else (), f"the {rollout.record.spec.action} is aborted"
     )
 
 

@@ -1,6 +1,7 @@
 """`upgrade plan` on snapshots: its text, its JSON and its refusals."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -131,3 +132,35 @@ def test_an_upgrade_under_way_is_planned_though_its_selector_matches_no_node_any
     stored = configmap("gpurefit-ledger", **{"ledger.json": json.dumps(ledger)})
     done = plan([node("a"), stored], "-o", "json", **spec)
     assert (done.returncode, json.loads(done.stdout)["active"]) == (0, ["a"])
+
+
+def test_the_owners_who_block_a_node_are_told_first(plan):
+    objects = [
+        node("a"),
+        node("b"),
+        pod("train", "a", gpus=8),
+        pod("neighbour", "b", gpus=1, namespace="ads"),
+    ]
+    objects.append(pod("notebook", "b", gpus=1, owner=None, namespace="notebooks"))
+    lines = [" ".join(line.split()) for line in plan(objects).stdout.splitlines()]
+    first = lines.index("Owners to tell") + 2
+    assert lines[first : first + 3] == ["notebooks 1 1 1 notebooks/notebook", "team 1 8 8", "ads 1 1 1"]
+    blocking, bystander = json.loads(plan(objects, "-o", "json").stdout)["blockedJobs"]
+    assert "notebooks/notebook" in blocking["blocks"] and "blocks" not in bystander
+
+
+def test_the_plan_names_its_cluster_spec_policy_and_present_versions(plan, tmp_path):
+    def of(rules, *options):
+        driver = {"nvidia.com/cuda.driver-version.full": "580.65.06"}
+        objects = [node("a", labels=driver), configmap("gpurefit-policy", **{"policy.yaml": rules})]
+        return plan(objects, *options, version="580.56.06", canary={"soak": "2h"}).stdout
+
+    rules = "{clusterName: east-1, mode: enforce, budget: {maxUnavailable: 7}}"
+    text = " ".join(of(rules, "--html", tmp_path / "plan.html").split())
+    assert "Cluster east-1" in text and "Driver now 1 at 580.65.06" in text
+    assert "downgrade of driver from 580.65.06 to 580.56.06" in text
+    digest, other = (json.loads(of(each, "-o", "json"))["policyDigest"] for each in (rules, "mode: enforce"))
+    page = " ".join(re.sub("<[^>]+>", " ", (tmp_path / "plan.html").read_text()).split())
+    for expected in ("Cluster east-1", "canary.soak 2h", "budget.maxUnavailable 7", f"Policy {digest}"):
+        assert expected in page
+    assert digest != other
