@@ -83,7 +83,9 @@ class Ledger(Record):
     """Why the engine is stopped; empty while it runs. Stored under a key of its own."""
 
     def with_claims(self, claims: dict[str, Claim]) -> "Ledger":
-        return self.model_copy(update={"claims": self.claims | claims})
+        """A request that has its claim waits no longer."""
+        granted = self.without_requests({claim.owner for claim in claims.values()})
+        return granted.model_copy(update={"claims": self.claims | claims})
 
     def without_claim(self, node: str, token: str) -> "Ledger":
         if not self.holds(node, token):

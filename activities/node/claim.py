@@ -1,18 +1,18 @@
 """Gets one node a claim, when a person or a lone workflow asks for it."""
 
 from contextlib import suppress
-from datetime import timedelta
 
 from temporalio import activity
 
 from activities.base import Activities, calling_workflow, now
 from activities.claimed import ClaimedNode
 from activities.errors import Abandoned, Refused
+from activities.node.waiting_note import WaitingNote
 from kube.cluster import Cluster
 from models.cluster.node import Node
 from models.document import InputError
 from models.goal import TEST
-from models.ledger import Claim, Ledger, WaitingRequest
+from models.ledger import Claim, Ledger
 from models.policy import OBSERVING
 from models.steps import ClaimRequest, Limits, Ticket
 from scheduler.claims.admission import claim_refusal, gpu_node, request_refusal
@@ -25,26 +25,18 @@ from scheduler.fleet.node_state import driver_version
 from scheduler.fleet.windows import window_refusal
 from scheduler.operators import backend_of
 
-# A request that is granted sooner is not worth a write, and neither is a cause that changes faster.
-_SHOW_EVERY = timedelta(seconds=3)
-
 
 class ClaimActivities(Activities):
     @activity.defn
     async def claim(self, request: ClaimRequest) -> Ticket:
-        cluster, show_at = self.cluster, now() + _SHOW_EVERY
+        cluster, note = self.cluster, WaitingNote(self.cluster, request.node)
         with cluster.cache.subscribe() as changes:
             while True:
                 ledger = cluster.ledger.cached
                 if not ledger.holds(request.node, request.token):
                     if cause := self._refusal(request, ledger):
-                        if cluster.cache.fresh and now() >= show_at:
-                            await self._show_waiting(request, cause)
-                            show_at = now() + _SHOW_EVERY
-                        window, shown = window_refusal(cluster.policy, now()), self._is_shown(cause)
-                        await changes.wait(
-                            window and window[1], None if shown or show_at < now() else show_at
-                        )
+                        window = window_refusal(cluster.policy, now())
+                        await changes.wait(window and window[1], await note.show(cause))
                         continue
                     ledger = await cluster.ledger.change(lambda ledger: self._grant(request, ledger))
                 if ledger.holds(request.node, request.token):
@@ -79,19 +71,6 @@ class ClaimActivities(Activities):
         closed = window_refusal(policy, now()) if request.purpose == "upgrade" else None
         return claim_refusal(snapshot, policy, ledger, node.name, request.purpose) or (closed and closed[0])
 
-    def _is_shown(self, cause: str) -> bool:
-        shown = self.cluster.ledger.cached.requests.get(calling_workflow())
-        return shown is not None and shown.cause == cause[:400]
-
-    async def _show_waiting(self, request: ClaimRequest, cause: str) -> None:
-        waiting = WaitingRequest(node=request.node, cause=cause[:400], since=activity.info().scheduled_time)
-
-        def decide(ledger: Ledger) -> Ledger:
-            return ledger.with_request(calling_workflow(), waiting)
-
-        if decide(self.cluster.ledger.cached) != self.cluster.ledger.cached:
-            await self.cluster.ledger.change(decide)
-
     def _grant(self, request: ClaimRequest, ledger: Ledger) -> Ledger:
         if self._refusal(request, ledger):
             return ledger
@@ -104,7 +83,7 @@ class ClaimActivities(Activities):
             upgrade=request.upgrade,
             version=request.version,
         )
-        return ledger.with_claims({request.node: claim}).without_requests([claim.owner])
+        return ledger.with_claims({request.node: claim})
 
 
 def node_to_work_on(cluster: Cluster, name: str) -> Node:

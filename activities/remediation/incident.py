@@ -7,6 +7,7 @@ from temporalio import activity
 from activities.base import Activities, calling_workflow, now
 from activities.errors import Refused
 from activities.node.claim import node_to_work_on, ticket_for
+from activities.node.waiting_note import WaitingNote
 from kube.events import leave_event
 from kube.lookups import kured_is_acting
 from models import keys
@@ -35,7 +36,7 @@ class IncidentActivities(Activities):
     async def await_turn(self, request: RepairRequest) -> Ticket | None:
         """Returns a claim, or None if the node no longer waits for a repair."""
         cluster, name = self.cluster, request.spec.node
-        by_person = request.spec.incident is None
+        by_person, note = request.spec.incident is None, WaitingNote(cluster, name)
         await cluster.nodes.fetch(name)
         await cluster.ledger.fetch()
         # A node that is cordoned already needs no room in the budget, so other nodes do not matter.
@@ -61,7 +62,8 @@ class IncidentActivities(Activities):
                         continue
                     ask_again = now() + _ASK_KURED_AGAIN
                 await self._show_waiting(node, refusal)
-                await changes.wait(ask_again)
+                # A node that is in service has no incident to show the wait on.
+                await changes.wait(ask_again, await note.show(refusal) if by_person else None)
 
     @activity.defn
     async def approve_repair(self, name: str) -> None:

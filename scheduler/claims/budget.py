@@ -16,7 +16,7 @@ from scheduler.claims.budget_labels import with_lost_labels
 from scheduler.claims.membership import nodes_of
 from scheduler.common.text import counted, some
 from scheduler.fleet.gpus import fleet
-from scheduler.fleet.node_state import is_kept, is_parked
+from scheduler.fleet.node_state import is_kept
 from scheduler.fleet.topology import level_label
 
 
@@ -58,9 +58,10 @@ class Budget:
         self._claimed = set(ledger.claims)
         down = {name for name, node in nodes.items() if node.unschedulable or not node.ready}
         self.unavailable = down | self._claimed
-        self._parked = {name for name in down if is_parked(nodes[name])}
+        cordoned = (nodes[name] for name in down if nodes[name].unschedulable)
+        self._ours = {node.name: node.state for node in cordoned if node.state}
         # A kept node holds the place of the claim that is to come.
-        self._kept = {name for name in self._parked if is_kept(nodes[name])}
+        self._kept = {name for name in self._ours if is_kept(nodes[name])}
         if policy.budget.pools or policy.budget.levels:
             nodes |= {name: with_lost_labels(nodes[name]) for name in down}
         self._verdicts: dict[tuple[_Cap, int], str | None] = {}
@@ -75,7 +76,7 @@ class Budget:
         self._overall = [_Cap("the budget", nodes.keys() | self._claimed, self.limit)]
         if spec and spec.max_unavailable is not None:
             ours = nodes_of(snapshot, policy, ledger, spec).keys()
-            self._overall.append(cap(f"the budget of upgrade {spec.name}", ours, spec.max_unavailable))
+            self._overall.append(cap(f"the budget of {spec.title}", ours, spec.max_unavailable))
         self._pools = [
             cap(f"the budget of pool {pool.name}", labelled(pool.node_selector), pool.max_unavailable)
             for pool in policy.budget.pools
@@ -188,13 +189,19 @@ class Budget:
         down = out - self._claimed - self._kept
         needs = f"; this needs {wanted} at once" if wanted > 1 else ""
         if len(down) + wanted > cap.limit:
-            ours = not self._parked.isdisjoint(down)
-            kinds = "held, quarantined or down" if ours else "cordoned or NotReady, not by our work"
-            cause = f"nodes that are {kinds}: {some(down)}"
             used = "is used up" if len(down) >= cap.limit else "is partly taken"
-            return f"{allows}, and {used} by {cause}{needs}"
-        also = f", {len(down)} cordoned or NotReady ({some(down)})" if down else ""
+            if self._ours.keys().isdisjoint(down):
+                cause = f"nodes that are cordoned or NotReady, not by our work: {some(down)}"
+                return f"{allows}, and {used} by {cause}{needs}"
+            return f"{allows}, and {used}: {self._by_state(down)}{needs}"
+        also = f", {self._by_state(down)}" if down else ""
         return f"{allows}: {len(out) - len(down)} being worked on{also}{needs}"
+
+    def _by_state(self, down: Collection[str]) -> str:
+        names: defaultdict[str, list[str]] = defaultdict(list)
+        for name in down:
+            names[self._ours.get(name, "cordoned or NotReady")].append(name)
+        return ", ".join(f"{len(each)} {state} ({some(each)})" for state, each in sorted(names.items()))
 
     def _crowded(self, purpose: Purpose, wanted: int) -> str:
         kept = ", one of them kept for repairs" if self._places(purpose) < self._max_parallel else ""

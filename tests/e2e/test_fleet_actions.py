@@ -149,7 +149,7 @@ def test_strict_fails_for_a_skipped_node_and_a_reboot_by_hand_warns_of_a_freeze(
     lab.set_policy(scheduling={"freezes": [{"start": after(-9), "end": after(900), "reason": "launch"}]})
     assert "warning: a freeze lasts until" in sre("node", "reboot", N1).stderr
     waiting = lab.wait_for(lambda: sre.json("status")["requests"], "the request to show")
-    assert "held, quarantined or down" in waiting[f"maintenance/{N1}"]["cause"]
+    assert f"1 held ({N0})" in waiting[f"maintenance/{N1}"]["cause"]
 
 
 def test_a_drain_says_that_its_nodes_are_empty_only_while_they_are(lab, sre):
