@@ -12,11 +12,14 @@ policy = typer.Typer(help="Check and apply the policy.", no_args_is_help=True)
 
 
 @app.command()
-def status(output: Output = Format.TEXT) -> None:
-    """Show the fleet, the budget, and who holds which node since when."""
+def status(
+    output: Output = Format.TEXT,
+    whole: Annotated[bool, typer.Option("--all", help="Do not shorten long lists. JSON never does.")] = False,
+) -> None:
+    """Show what needs a person, the rollouts, what is queued, the nodes that are out, and recent failures."""
     from cli.run import status
 
-    status.status(output)
+    status.status(output, whole)
 
 
 @app.command()

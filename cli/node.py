@@ -7,7 +7,27 @@ import typer
 
 from cli.options import Format, NodeArgument, Now, Output, PolicyFile, SnapshotFile, Wait
 
-app = typer.Typer(help="Look at one node, or take it out of service.", no_args_is_help=True)
+app = typer.Typer(help="List the nodes, look at one, or take it out of service.", no_args_is_help=True)
+
+
+@app.command("list")
+def list_nodes(
+    selector: Annotated[
+        str, typer.Option("--selector", "-l", help="Labels, as for kubectl: a=b,c!=d,e in (f,g),h,!i.")
+    ] = "",
+    state: Annotated[
+        list[str] | None,
+        typer.Option(help="Such as in-service or quarantined; `out` is any but in-service. Repeatable."),
+    ] = None,
+    snapshot: SnapshotFile = None,
+    policy: PolicyFile = None,
+    now: Now = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """List the GPU nodes with their state, health, driver, GPUs and holder. It writes nothing."""
+    from cli.run import node_list
+
+    node_list.node_list(selector, state or [], snapshot, policy, now, output)
 
 
 @app.command()
@@ -46,12 +66,12 @@ _maintenance("release", "Validate a held or quarantined node, and return it to s
 def remediate(
     node: NodeArgument,
     action: Annotated[
-        str | None, typer.Option(help="The rung to start at: reset, reboot, power-cycle or replace.")
+        str | None, typer.Option(help="The remedy to start with: reset, reboot, power-cycle or replace.")
     ] = None,
     reason: Annotated[str, typer.Option(help="Shown on the node and kept in its history.")] = "",
     wait: Wait = False,
 ) -> None:
-    """Take a node up the repair ladder, whether or not a detector has found a fault."""
+    """Repair a node with ever stronger remedies, whether or not a detector has found a fault."""
     from cli.run import remediation
 
     remediation.remediate(node, action, reason, wait)

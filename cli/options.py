@@ -17,7 +17,7 @@ File = Annotated[Path, typer.Option("--file", "-f", help="A YAML or JSON file; -
 Wait = Annotated[bool, typer.Option("--wait", help="Follow it to its end. Ctrl-C only detaches.")]
 NodeArgument = Annotated[str, typer.Argument(help="The node's name.")]
 UpgradeArgument = Annotated[
-    str | None, typer.Argument(help="The upgrade's name. It can be left out when only one can be meant.")
+    str | None, typer.Argument(help="The rollout's name. It can be left out when only one can be meant.")
 ]
 SnapshotFile = Annotated[
     Path | None,

@@ -26,7 +26,7 @@ def plan(
     output: Output = Format.TEXT,
     html: Html = None,
 ) -> None:
-    """Show an upgrade's waves, the jobs it would hit and what would block it. It writes nothing."""
+    """Show a rollout's waves, the jobs it would hit and what would block it. It writes nothing."""
     from cli.run import plan
 
     plan.plan(file, snapshot, policy, now, output, html)
@@ -65,7 +65,7 @@ def approve(
 
 @app.command("list")
 def list_upgrades(output: Output = Format.TEXT) -> None:
-    """List the running upgrades and the last finished ones."""
+    """List the running rollouts and the last finished ones."""
     from cli.run import upgrade
 
     upgrade.list_all(output)
@@ -78,7 +78,7 @@ def status(
     output: Output = Format.TEXT,
     strict: Strict = False,
 ) -> None:
-    """Show how far an upgrade has come, and what each waiting node waits for."""
+    """Show how far a rollout has come, and what each waiting node waits for."""
     from cli.run import upgrade
 
     upgrade.status(name, watch, output, strict)
@@ -86,22 +86,22 @@ def status(
 
 @app.command()
 def report(
-    name: Annotated[str | None, typer.Argument(help="The upgrade's name. By default, the latest.")] = None,
+    name: Annotated[str | None, typer.Argument(help="The rollout's name. By default, the latest.")] = None,
     snapshot: SnapshotFile = None,
     policy: PolicyFile = None,
     now: Now = None,
     output: Output = Format.TEXT,
     html: Html = None,
 ) -> None:
-    """Show what a running or finished upgrade did to each node. It writes nothing."""
+    """Show what a running or finished rollout did to each node. It writes nothing."""
     from cli.run import report
 
     report.report(name, snapshot, policy, now, output, html)
 
 
 @app.command()
-def forget(name: Annotated[str, typer.Argument(help="The upgrade's name.")]) -> None:
-    """Drop a finished upgrade's record, and with it its report and its rollback, to use its name again."""
+def forget(name: Annotated[str, typer.Argument(help="The rollout's name.")]) -> None:
+    """Drop a finished rollout's record, and with it its report and its rollback, to use its name again."""
     from cli.run import upgrade
 
     upgrade.forget(name)

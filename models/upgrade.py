@@ -1,6 +1,6 @@
 """A rollout's record: which commands it has had, and how far it has come."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from pydantic import Field
@@ -9,7 +9,7 @@ from models.measurement import BenchmarkResult
 from models.soak import SoakCheck
 from models.spec import Canary as Canary
 from models.spec import UpgradeSpec as UpgradeSpec
-from models.values import Record
+from models.values import Duration, Record
 
 Command = Literal["pause", "resume", "promote", "abort", "retry", "rollback", "approve", "release"]
 Phase = Literal[
@@ -27,6 +27,8 @@ Phase = Literal[
     "released",
 ]
 FINAL_PHASES = ("completed", "incomplete", "aborted", "rolled-back", "released")
+UNKNOWN_START = datetime(2000, 1, 1, tzinfo=UTC)
+"""The `first_start` of a record that was rebuilt."""
 
 
 class NodeNote(Record):
@@ -52,7 +54,10 @@ class UpgradeStatus(Record):
     skipped: list[NodeNote] = []
     failed: list[NodeNote] = []
     benchmarks: list[BenchmarkResult] = Field(default=[], exclude_if=lambda results: not results)
-    """Only the command line fills this in, from the nodes."""
+    """Only the command line fills this in, from the nodes, and the fields below."""
+    time_left: Duration | None = Field(default=None, exclude_if=lambda left: left is None)
+    deadline: datetime | None = Field(default=None, exclude_if=lambda deadline: deadline is None)
+    deadline_missed: bool = Field(default=False, exclude_if=lambda missed: not missed)
 
     @property
     def finished(self) -> bool:
@@ -145,6 +150,12 @@ class UpgradeRecord(Record):
     def asked_at(self) -> datetime:
         """This orders upgrades: `retry` and `rollback` do not make an old one the latest."""
         return self.last_start or self.started_at
+
+    @property
+    def began_at(self) -> datetime:
+        """The start that every view shows. An upgrade that is started again goes on from its last run."""
+        goes_on = self.spec.action == "upgrade" and self.first_start != UNKNOWN_START
+        return (goes_on and self.first_start) or self.asked_at
 
     @property
     def due_at(self) -> datetime:

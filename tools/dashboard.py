@@ -33,7 +33,7 @@ _GRAPHS = [
         {
             "unavailable": "max(gpurefit_budget_unavailable)",
             "allowed": "max(gpurefit_budget_max_unavailable)",
-            "in work: {{purpose}}": "max by (purpose) (gpurefit_claims)",
+            "in progress: {{purpose}}": "max by (purpose) (gpurefit_claims)",
         },
     ),
     Panel("Nodes by driver", {"{{version}}": "max by (version) (gpurefit_driver_nodes)"}),

@@ -27,6 +27,8 @@ from workflows.calling import Argument, Result, call, call_brief
 
 # A step judges its own deadline. This is for the step that cannot, having no worker or no cluster.
 _OUTAGE_ALLOWANCE = timedelta(hours=1)
+# The cause changes inside one activity, where a query cannot see it.
+QUEUED = "it waits for its turn; `gpurefit status` shows why, and since when"
 
 SomeStep = TypeVar("SomeStep", bound=Step)
 
@@ -46,7 +48,7 @@ class NodeWorkflow:
     async def claim(
         self, node: str, purpose: Purpose, version: str | None = None, upgrade: str | None = None
     ) -> Ticket:
-        self.progress.node, self.progress.step = node, "claim"
+        self.progress.node, self.progress.step, self.progress.reason = node, "claim", QUEUED
         token = workflow.uuid4().hex[:16]
         request = ClaimRequest(node=node, token=token, purpose=purpose, version=version, upgrade=upgrade)
         return await call(ClaimActivities.claim, request, waits=True, summary=f"wait for a claim on {node}")
@@ -54,7 +56,7 @@ class NodeWorkflow:
     @asynccontextmanager
     async def holding(self, ticket: Ticket) -> AsyncIterator[None]:
         """Ends the claim on exit: the node returns, or is quarantined if it is changed and unproven."""
-        self.ticket, self.progress.node = ticket, ticket.node
+        self.ticket, self.progress.node, self.progress.reason = ticket, ticket.node, ""
         cancelled = False
         try:
             yield
@@ -170,7 +172,8 @@ class NodeWorkflow:
             except Halted:
                 await self._await_go()
             except Failed as failure:
-                raise Failed(f"{name}: {failure.message}") from None
+                named = failure.message.startswith((f"the {name} ", f"{name} "))
+                raise Failed(failure.message if named else f"{name}: {failure.message}") from None
 
     async def _act(
         self, name: str, method: Callable[[Any, Argument], Awaitable[Result]], argument: Argument

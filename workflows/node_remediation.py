@@ -17,7 +17,7 @@ from models.history import Outcome
 from models.repair import Prescription, RemediationSpec, RepairRequest
 from models.steps import NodeStatus, Ticket
 from workflows.calling import call, read_input
-from workflows.node import NodeWorkflow
+from workflows.node import QUEUED, NodeWorkflow
 
 _DIAGNOSIS = timedelta(minutes=5)
 
@@ -50,7 +50,7 @@ class NodeRemediation(NodeWorkflow):
         await call(IncidentActivities.approve_repair, workflow.info().workflow_id.partition("/")[2])
 
     async def await_turn(self, spec: RemediationSpec) -> Ticket | None:
-        self.progress = NodeStatus(node=spec.node, step="waiting")
+        self.progress = NodeStatus(node=spec.node, step="waiting", reason=QUEUED)
         request = RepairRequest(spec=spec, token=workflow.uuid4().hex[:16])
         try:
             # A release is never interrupted, so a cancellation that came during the last is still to obey.

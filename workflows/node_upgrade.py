@@ -32,7 +32,7 @@ class NodeUpgrade(NodeWorkflow):
             if spec.goal == DRAIN:
                 await self.drain_and_hold(keys.drain_hold(ticket.claim.upgrade or ""))
             elif spec.goal == RELEASE:
-                await self.validate_and_return(f"released by upgrade {ticket.claim.upgrade}")
+                await self.validate_and_return(f"released by rollout {ticket.claim.upgrade}")
             elif spec.goal == TEST:
                 await self.test()
             elif spec.goal != REBOOT:
@@ -40,7 +40,7 @@ class NodeUpgrade(NodeWorkflow):
             elif reason := (await self.inspect_steps()).reboot_not_needed:
                 self.conclude(Outcome.UNCHANGED, reason)
             else:
-                await self.drain_and_reboot(f"rebooted by upgrade {ticket.claim.upgrade}")
+                await self.drain_and_reboot(f"rebooted by rollout {ticket.claim.upgrade}")
         return self.result()
 
     async def upgrade(self, goal: Goal) -> None:

@@ -7,7 +7,7 @@
   severity: critical
   runbook: worker-down
   summary: No gpurefit worker is reporting
-  description: Nothing is repaired or upgraded, and nodes in work stay cordoned until a worker is back.
+  description: Nothing is repaired or upgraded, and nodes in progress stay cordoned until a worker is back.
 
 - alert: GpurefitTemporalUnreachable
   expr: max without (instance, pod) (gpurefit_temporal_up) == 0
@@ -15,7 +15,7 @@
   severity: critical
   runbook: worker-down
   summary: No gpurefit worker can reach Temporal
-  description: No step starts or ends. Nodes in work stay cordoned until Temporal is back.
+  description: No step starts or ends. Nodes in progress stay cordoned until Temporal is back.
 
 - alert: GpurefitCacheStale
   expr: gpurefit_cache_stale == 1

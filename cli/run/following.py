@@ -10,10 +10,11 @@ from cli.run.command import Failure
 from cli.views.text import note
 from cli.views.upgrade import UpgradeView, progress_display
 from kube.cluster import Cluster
+from models.goal import Goal
 from models.upgrade import UpgradeRecord, UpgradeStatus
 from scheduler.common.text import counted
 from scheduler.reports.benchmarks import benchmark_results
-from scheduler.rollout.all_or_none import result_now
+from scheduler.reports.standing import status_now
 from scheduler.rollout.assessment import assess
 
 _FRAME_SECONDS = 0.25
@@ -38,7 +39,7 @@ async def attach(cluster: Cluster, name: str, output: Format, *, until_idle: boo
     try:
         return await follow(cluster, name, output, until_idle=until_idle)
     except asyncio.CancelledError:
-        note(f"Detached; the upgrade goes on. To follow it again: gpurefit upgrade status {name} --watch")
+        note(f"Detached; the rollout goes on. To follow it again: gpurefit rollout status {name} --watch")
         raise typer.Exit from None
 
 
@@ -46,17 +47,16 @@ def view_of(cluster: Cluster, record: UpgradeRecord) -> UpgradeView:
     now = datetime.now(UTC)
     snapshot, policy, ledger = cluster.snapshot, cluster.policy, cluster.ledger.cached
     rollout = assess(snapshot, policy, ledger, record, now)
-    status = result_now(snapshot, policy, ledger, record) or rollout.status()
-    status = status.model_copy(update={"benchmarks": benchmark_results(snapshot, policy, ledger, record)})
+    status = status_now(snapshot, policy, ledger, record, rollout, now)
+    status.benchmarks = benchmark_results(snapshot, policy, ledger, record)
     return UpgradeView(status, rollout, snapshot, policy, now, ledger)
 
 
 def exit_unless_well(ending: UpgradeStatus, strict: bool, *, releasing: bool = False) -> None:
     """Whoever waits for a drain must not take its release for success."""
+    title = f"{'upgrade' if Goal(ending.version).versions else ending.version} {ending.name}"
     if ending.phase not in ("completed", "rolled-back", "released" if releasing else None):
-        raise Failure(f"upgrade {ending.name} is {ending.phase}: {ending.reason}")
+        raise Failure(f"{title} is {ending.phase}: {ending.reason}")
     if strict and ending.skipped:
         example = f"{ending.skipped[0].node}: {ending.skipped[0].reason}"
-        raise Failure(
-            f"upgrade {ending.name} skipped {counted(ending.counts['skipped'], 'node')} ({example})"
-        )
+        raise Failure(f"{title} skipped {counted(ending.counts['skipped'], 'node')} ({example})")

@@ -50,7 +50,7 @@ async def maintain(name: str, action: str, reason: str, wait: bool) -> None:
                 return bool(waiting_for(cluster, node, workflow_id) and (action != "hold" or node.hold))
 
             if wait:
-                await follow_node(cluster, handle, name)
+                await follow_node(cluster, handle, name, releasing=action == "release")
             else:
                 await until_underway(cluster, handle, name, underway)
 

@@ -13,6 +13,7 @@ from cli.views.text import note, say
 from kube.cluster import Cluster
 from models import keys
 from models.cluster.node import Node
+from models.history import State
 from models.steps import NodeStatus
 from scheduler.claims.admission import claim_refusal, repair_refusal
 from scheduler.fleet.node_state import awaits_repair
@@ -34,15 +35,18 @@ async def until_underway(
         say(f"{name}: {line}")
 
 
-async def follow_node(cluster: Cluster, handle: NodeHandle, name: str) -> None:
+async def follow_node(cluster: Cluster, handle: NodeHandle, name: str, *, releasing: bool = False) -> None:
     """Prints each step of a node's workflow, and then its outcome."""
 
     async def narrate() -> None:
-        said = None
+        said, first = None, cluster.snapshot.nodes.get(name)
+        was_out = releasing or bool(first and awaits_repair(first))
         with cluster.cache.subscribe(name) as changes:
             while node := cluster.snapshot.nodes.get(name):
                 ours = node.token and node.annotations.get(keys.OWNER) == handle.id
-                step = ": ".join(filter(None, [node.state, node.reason]))
+                # A release or a repair finds its node cordoned, so that is no news.
+                state = None if was_out and node.state == State.CORDONED else node.state
+                step = ": ".join(filter(None, [state, node.reason]))
                 waits_for_it = awaits_repair(node) and handle.id == keys.remediation_id(name)
                 line = step if ours or waits_for_it else waiting_for(cluster, node, handle.id)
                 if line and line != said:

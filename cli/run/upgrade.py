@@ -43,7 +43,7 @@ async def start(file: Path, wait: bool, output: Format, strict: bool = False) ->
         elif output == Format.JSON:
             print_json({"name": spec.name, "workflowId": keys.upgrade_id(spec.name)})
         else:
-            say(f"Follow it with: gpurefit upgrade status {spec.name} --watch")
+            say(f"Follow it with: gpurefit rollout status {spec.name} --watch")
 
 
 async def launch(cluster: Cluster, spec: UpgradeSpec, *, wait: bool, quiet: bool = False) -> None:
@@ -66,9 +66,9 @@ async def launch(cluster: Cluster, spec: UpgradeSpec, *, wait: bool, quiet: bool
             if earlier and earlier.spec != spec:
                 hint = "" if edit_refusal(earlier, spec) else "; `gpurefit rollout edit -f FILE` changes it"
                 raise InputError(
-                    f"name: upgrade {spec.name} is already running, with another spec{hint}"
+                    f"name: {earlier.spec.title} is already running, with another spec{hint}"
                 ) from None
-            started, earlier = f"Upgrade {spec.name} is already running.", None
+            started, earlier = f"{spec.title.capitalize()} is already running.", None
 
         def entered() -> bool:
             record = cluster.ledger.cached.upgrades.get(spec.name)
@@ -85,16 +85,16 @@ async def edit(file: Path) -> None:
     def decide(ledger: Ledger) -> Ledger:
         record = upgrade_to_report(ledger, spec.name)
         if record.result:
-            raise InputError(f"upgrade {spec.name} has ended ({record.result.phase})")
+            raise InputError(f"{record.spec.title} has ended ({record.result.phase})")
         if record.source:
-            raise InputError(f"upgrade {spec.name} follows the NodeRollout of that name; edit that instead")
+            raise InputError(f"{record.spec.title} follows the NodeRollout of that name; edit that instead")
         if refusal := edit_refusal(record, spec):
             raise InputError(refusal)
         return ledger.with_upgrade(record.model_copy(update={"spec": spec}))
 
     async with open_cluster("upgrade edit") as cluster:
         await cluster.ledger.change(decide)
-    say(f"Upgrade {spec.name} goes on under the new limits.")
+    say(f"{spec.title.capitalize()} goes on under the new limits.")
 
 
 @command
@@ -119,7 +119,8 @@ async def give_command(
             await ways.get(order, client.release_drain)(before.spec)
         elif before.result:
             back = "release" if before.spec.action == "drain" else "rollback"
-            raise InputError(f"upgrade {name} has ended ({before.result.phase}); only retry and {back} apply")
+            ended = f"{before.spec.title} has ended ({before.result.phase})"
+            raise InputError(f"{ended}; only retry and {back} apply")
         else:
             if order == "approve":
                 _check_approval(cluster, name, plan)
@@ -130,7 +131,7 @@ async def give_command(
             return record.steered_at != before.steered_at
 
         await until_taken_up(cluster, client.upgrade(name).workflow, obeyed, wait=wait)
-        say(f"Sent {order} to upgrade {name}.")
+        say(f"Sent {order} to {before.spec.title}.")
         if wait:
             ending = await attach(cluster, name, Format.TEXT, until_idle=order == "pause")
             if order not in ("pause", "abort"):
@@ -141,7 +142,7 @@ def _check_approval(cluster: Cluster, name: str, plan: str | None) -> None:
     record = cluster.ledger.cached.upgrades[name]
     nodes = members(cluster.snapshot, cluster.policy, cluster.ledger.cached, record)
     if not unapproved(cluster.policy, record, nodes):
-        raise InputError(f"upgrade {name} does not wait for approval")
+        raise InputError(f"{record.spec.title} does not wait for approval")
     if plan not in (None, plan_id(record, nodes)):
         raise InputError(
             f"--plan: its nodes are not those of plan {plan}; read `gpurefit rollout plan` again"
@@ -166,7 +167,7 @@ def _check_reopening(cluster: Cluster, record: UpgradeRecord, *, rollback: bool)
 @command
 async def forget(name: str) -> None:
     async with open_cluster("upgrade forget") as cluster:
-        find_upgrade(cluster, name)
+        title = find_upgrade(cluster, name).spec.title
 
         def decide(ledger: Ledger) -> Ledger:
             if refusal := forget_refusal(ledger, name):
@@ -174,7 +175,7 @@ async def forget(name: str) -> None:
             return ledger.without_upgrade(name)
 
         await cluster.ledger.change(decide)
-    say(f"Forgot upgrade {name}. The nodes keep their history.")
+    say(f"Forgot {title}. The nodes keep their history.")
 
 
 @command
@@ -185,7 +186,7 @@ async def status(name: str | None, watch: bool, output: Format, strict: bool = F
         if watch:
             exit_unless_well(await attach(cluster, record.spec.name, output), strict)
         elif output == Format.JSON:
-            print_json(view_of(cluster, record).status)
+            print_json(view_of(cluster, record).answer())
         else:
             view_of(cluster, record).print()
 
@@ -193,7 +194,7 @@ async def status(name: str | None, watch: bool, output: Format, strict: bool = F
 @command
 async def list_all(output: Format) -> None:
     async with open_cluster("upgrade list") as cluster:
-        records = sorted(cluster.ledger.cached.upgrades.values(), key=lambda record: record.started_at)
+        records = sorted(cluster.ledger.cached.upgrades.values(), key=lambda record: record.began_at)
         statuses = [view_of(cluster, record).status for record in records]
     if output == Format.JSON:
         print_json({"upgrades": statuses})
@@ -209,7 +210,7 @@ async def list_all(output: Format) -> None:
         ]
         for each in statuses
     ]
-    print_table(["NAME", "VERSION", "PHASE", "DONE", "STARTED", "REASON"], rows, empty="No upgrades yet.")
+    print_table(["NAME", "VERSION", "PHASE", "DONE", "STARTED", "REASON"], rows, empty="No rollouts yet.")
 
 
 def find_upgrade(cluster: Cluster, name: str | None) -> UpgradeRecord:

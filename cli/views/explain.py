@@ -1,6 +1,6 @@
 """One node, for a person who wonders whether it can be drained."""
 
-from cli.views.gpus import gpus_table
+from cli.views.gpus import gpus_in_words, gpus_table
 from cli.views.tables import Table, clock, jobs_table, number, print_facts, print_list
 from cli.views.text import say
 from models.plan import BlockerNote, NodeExplanation
@@ -16,7 +16,7 @@ def print_explanation(node: NodeExplanation) -> None:
         ("Reason", node.reason),
         ("Since", f"{clock(node.quarantined_at)} UTC" if node.quarantined_at else ""),
         ("Ticket", node.ticket or ""),
-        ("GPUs", f"{number(node.gpus_in_use)} of {node.gpus} in use{vendor}{shares}"),
+        ("GPUs", f"{gpus_in_words(node.gpus_in_use, node.gpus)}{vendor}{shares}"),
         ("A drain", _drain(node)),
         ("No room", node.no_room or ""),
     ]

@@ -2,9 +2,16 @@
 
 from collections.abc import Sequence
 
-from cli.views.tables import Table
+from cli.views.tables import Table, number
 from models.gpu import GpuNote, PastIncident
 from scheduler.common.text import some
+
+
+def gpus_in_words(in_use: float, offered: int) -> str:
+    """A pod keeps a GPU that its node has stopped offering."""
+    if in_use > offered:
+        return f"{number(in_use)} held by pods, but the node now offers only {offered}"
+    return f"{number(in_use)} of {offered} in use"
 
 
 def gpus_table(notes: Sequence[GpuNote]) -> Table:
@@ -30,5 +37,5 @@ def incidents_table(incidents: Sequence[PastIncident]) -> Table:
         for each in reversed(incidents)
     ]
     return Table(
-        "Incidents of this node and its GPUs, newest first", ["Began", "Node", "Last rung", "Faults"], rows
+        "Incidents of this node and its GPUs, newest first", ["Began", "Node", "Last remedy", "Faults"], rows
     )

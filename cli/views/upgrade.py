@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 
 from rich.console import Console, Group, RenderableType
@@ -24,7 +24,7 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeStatus
 from models.values import roughly
-from scheduler.rollout.estimate import expected_finish
+from scheduler.reports.standing import time_left
 from scheduler.rollout.state import KINDS, Rollout
 
 # Each state has a glyph of its own, so the grid also reads without colour.
@@ -37,6 +37,8 @@ _LOOKS = {
     "validating": ("V", "bold yellow"),
     "measuring": ("M", "bold yellow"),
     "waiting": ("·", "bright_black"),
+    "active": (">", "bold cyan"),
+    "untaken": ("_", "bright_black"),
     "blocked": ("!", "bold yellow"),
     "skipped": ("-", "bright_black"),
     "failed": ("X", "bold red"),
@@ -82,16 +84,26 @@ class UpgradeView:
         elapsed = (self.status.finished_at or self.now) - self.status.started_at
         text = f"{counts['done']} of {sum(counts.values())} done in {roughly(elapsed)}"
         if self.status.phase == "paused" and (paused_at := self.rollout.record.paused_at):
-            return f"{text}, paused for {roughly(self.now - paused_at)}"
-        finish, deadline = self._finish, self.rollout.record.deadline
-        if finish is None:
-            return text
-        late = (
-            f", to end {roughly(finish - deadline)} after its deadline"
-            if deadline and finish > deadline
-            else ""
-        )
-        return f"{text}, about {roughly(finish - self.now)} left{late}"
+            text += f", paused for {roughly(self.now - paused_at)}"
+        elif self._left is not None:
+            others = " and ".join(f"{counts[kind]} {kind}" for kind in ("blocked", "skipped") if counts[kind])
+            text += f", about {roughly(self._left)} left" + (f" (not counting {others})" if others else "")
+        return text + self._lateness()
+
+    def answer(self) -> UpgradeStatus:
+        """What `-o json` prints."""
+        return self.status.model_copy(update={"time_left": self._left})
+
+    def _lateness(self) -> str:
+        record, ended_at = self.rollout.record, self.status.finished_at
+        if not (deadline := record.deadline):
+            return ""
+        if record.missed_deadline(self.now):
+            late = roughly((ended_at or self.now) - deadline)
+            return f"; it missed its deadline {f'by {late}' if ended_at else f'{late} ago'}"
+        if self._left is not None and record.missed_deadline(finish := self.now + self._left):
+            return f", to end {roughly(finish - deadline)} after its deadline"
+        return ""
 
     def groups(self) -> list[tuple[str, list[str], str]]:
         """Nodes that share a reason share a row."""
@@ -99,7 +111,7 @@ class UpgradeView:
         for kind in _LISTED:
             for each in getattr(self.status, kind):
                 age = f" (for {roughly(self.now - each.since)})" if each.since and not finished else ""
-                grouped[kind, each.reason + age].append(each.node)
+                grouped[self._called(kind), each.reason + age].append(each.node)
         return [(kind, nodes, reason) for (kind, reason), nodes in grouped.items()]
 
     def render(self, rows: int | None = _LIVE_ROWS) -> RenderableType:
@@ -116,16 +128,25 @@ class UpgradeView:
             names = ", ".join(nodes[:2]) + (f" +{len(nodes) - 2}" if len(nodes) > 2 else "")
             table.add_row(Text(kind, _LOOKS.get(kind, ("", "cyan"))[1]), Text(names), Text(printable(reason)))
         if rows and len(groups) > rows:
-            table.add_row("", "", f"and {len(groups) - rows} more; `gpurefit upgrade status` lists all")
+            table.add_row("", "", f"and {len(groups) - rows} more; `gpurefit rollout status` lists all")
         return Group(Text(printable(self.headline()), "bold"), progress, "", *self._grid(), "", table)
 
-    def _grid(self) -> list[Text]:
+    def _called(self, kind: str) -> str:
+        return "untaken" if kind == "waiting" and self.status.finished else kind
+
+    def _cells(self) -> list[str]:
+        if self.status.finished:
+            # The nodes may have changed since the end, and the record keeps only the counts.
+            return [self._called(kind) for kind in KINDS for _ in range(self.status.counts.get(kind, 0))]
         states = dict[str, str]((name, kind) for kind in KINDS for name in self.rollout.nodes[kind])
         for name in self.rollout.nodes["active"]:
             node = self.snapshot.nodes.get(name)
             between = "validating" if self.rollout.nodes["active"][name] == "releasing" else "cordoned"
             states[name] = node.state if node and node.state and node.state in _LOOKS else between
-        ordered = [states[name] for name in sorted(states)]
+        return [states[name] for name in sorted(states)]
+
+    def _grid(self) -> list[Text]:
+        ordered = self._cells()
         # In a large fleet a cell stands for several nodes, and shows the one that matters most.
         per_cell = math.ceil(len(ordered) / _GRID_CELLS) or 1
         grid = Text(overflow="fold")
@@ -139,12 +160,12 @@ class UpgradeView:
         return [grid, legend]
 
     @cached_property
-    def _finish(self) -> datetime | None:
-        return expected_finish(self.snapshot, self.policy, self.ledger, self.rollout, self.now)
+    def _left(self) -> timedelta | None:
+        return time_left(self.snapshot, self.policy, self.ledger, self.rollout, self.now)
 
 
 def _urgency(state: str) -> int:
-    return {"done": 0, "waiting": 1, "skipped": 2, "blocked": 4, "failed": 5}.get(state, 3)
+    return {"done": 0, "waiting": 1, "untaken": 1, "skipped": 2, "blocked": 4, "failed": 5}.get(state, 3)
 
 
 @contextmanager
@@ -175,7 +196,8 @@ class _Lines:
 
     def show(self, view: UpgradeView, last: bool) -> None:
         changed = defaultdict(list)
-        for kind in KINDS:
+        # After the end only the record knows which nodes were blocked, and the last view prints that.
+        for kind in KINDS[:1] if view.status.finished else KINDS:
             for name, reason in view.rollout.nodes[kind].items():
                 # Otherwise every waiting node would get a line each time any other moves.
                 line = f"{kind}: {reason}" if kind != "active" else reason

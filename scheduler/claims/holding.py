@@ -92,9 +92,9 @@ def claim_withdrawn(policy: Policy, ledger: Ledger, claim: Claim, node: Node) ->
     """Why an upgrade no longer wants what it claimed the node for, whichever attempt made the claim."""
     record = _upgrade_of(ledger, claim)
     if record and record.aborted:
-        return f"upgrade {claim.upgrade} was aborted"
+        return f"{record.spec.title} was aborted"
     if record and record.rolling_back and claim.version == record.spec.goal:
-        return f"upgrade {claim.upgrade} is being {'released' if claim.goal == DRAIN else 'rolled back'}"
+        return f"{record.spec.title} is being {'released' if claim.goal == DRAIN else 'rolled back'}"
     if node.changed or claim.version is None:
         # For any lesser reason, a node is better finished than quarantined.
         return None
@@ -106,17 +106,17 @@ def claim_withdrawn(policy: Policy, ledger: Ledger, claim: Claim, node: Node) ->
         return f"upgrade {claim.upgrade} now goes to {record.spec.goal}"
     if record.paused and node.token != claim.token and not claim.group:
         # Its download may have taken long, and it is not in progress before its cordon. A gang stays whole.
-        return f"upgrade {claim.upgrade} is paused"
+        return f"{record.spec.title} is paused"
     return _early_cordon_withdrawn(ledger, record, claim.evict_after) if claim.evict_after else None
 
 
 def _early_cordon_withdrawn(ledger: Ledger, record: UpgradeRecord, evict_after: datetime) -> str | None:
     """A node whose work may still run is not in progress. It returns, and later gets its notice afresh."""
-    name, result, breaker = record.spec.name, record.result, ledger.breaker
+    title, result, breaker = record.spec.title, record.result, ledger.breaker
     if record.paused and (record.paused_at is None or record.paused_at < evict_after):
-        return f"upgrade {name} is paused"
+        return f"{title} is paused"
     if result and (result.finished_at is None or result.finished_at < evict_after):
-        return f"upgrade {name} has ended"
+        return f"{title} has ended"
     return "the breaker is open" if breaker and breaker.since < evict_after else None
 
 

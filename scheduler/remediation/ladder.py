@@ -62,7 +62,7 @@ def prescribe(
     for rung in rungs:
         if rung not in tried and (rung not in REMEDIES or REMEDIES.index(rung) > climbed):
             return _with_details(policy, node, Prescription(rung=rung, faults=incident.summary), rules)
-    return for_a_person("no rung is left" if tried else "the policy has no rung that can repair it")
+    return for_a_person("no remedy has helped" if tried else "remediation.ladder has no remedy for it")
 
 
 def with_faults(incident: Incident, faults: Sequence[Finding]) -> Incident:

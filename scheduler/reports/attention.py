@@ -38,7 +38,8 @@ def needs_a_person(
     found = [
         *_of_the_engine(status),
         *_of_nodes(snapshot, ledger, status),
-        *_faults_in_service(snapshot, policy, ledger, now),
+        # Without a valid policy, nothing here knows whether the workers repair.
+        *(() if status.policy_error else _faults_in_service(snapshot, policy, ledger, now)),
         *_of_other_objects(status),
     ]
     for summary in status.rollouts:
@@ -184,7 +185,7 @@ def _of_a_running_rollout(rollout: Rollout, summary: RolloutSummary) -> Iterator
         )
     if (blocked := rollout.nodes["blocked"]) and not (record.result or record.aborted):
         what = "it cannot take {}; {}: {}".format(counted(len(blocked), "node"), *min(blocked.items()))
-        yield Attention(kind="blocked", subject=subject, what=what, since=record.stalled_since, command=look)
+        yield Attention(kind="blocked", subject=subject, what=what, since=record.asked_at, command=look)
 
 
 def _of_an_ended_rollout(

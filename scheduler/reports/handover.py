@@ -7,19 +7,21 @@ from models.ledger import Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
+from scheduler.common.collector import collector_paused
 from scheduler.reports.attention import needs_a_person
 from scheduler.reports.failures import failures_since
 from scheduler.reports.queued import queued_work
+from scheduler.reports.standing import status_now, time_left
 from scheduler.reports.status import changed_workloads, overview
 from scheduler.reports.versions import drift
-from scheduler.rollout.all_or_none import held_by, result_now
+from scheduler.rollout.all_or_none import held_by
 from scheduler.rollout.assessment import assess
-from scheduler.rollout.estimate import expected_finish
 from scheduler.rollout.state import Rollout
 
 RECENT = timedelta(hours=24)
 
 
+@collector_paused()
 def handover(
     snapshot: Snapshot, policy: Policy, ledger: Ledger, policy_error: str | None, now: datetime
 ) -> FleetStatus:
@@ -54,9 +56,7 @@ def _summary(
     running: Rollout | None,
     now: datetime,
 ) -> RolloutSummary:
-    status = running.status(most=0) if running else result_now(snapshot, policy, ledger, record)
-    assert status
-    finish = running and expected_finish(snapshot, policy, ledger, running, now)
+    status = status_now(snapshot, policy, ledger, record, running, now)
     return RolloutSummary(
         name=status.name,
         action=record.spec.action,
@@ -65,9 +65,9 @@ def _summary(
         phase=status.phase,
         reason=status.reason,
         counts=status.counts,
-        started_at=record.asked_at,
+        started_at=status.started_at,
         finished_at=status.finished_at,
-        time_left=timedelta(seconds=round((finish - now).total_seconds())) if finish else None,
-        deadline=record.deadline,
-        deadline_missed=record.missed_deadline(now),
+        time_left=time_left(snapshot, policy, ledger, running, now) if running else None,
+        deadline=status.deadline,
+        deadline_missed=status.deadline_missed,
     )

@@ -9,6 +9,7 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from models.times import EARLIEST
 from scheduler.claims.budget_labels import with_lost_labels
+from scheduler.common.collector import collector_paused
 from scheduler.common.memo import remembered
 from scheduler.fleet.gpus import fleet
 from scheduler.fleet.holders import gpus_in_use
@@ -23,12 +24,14 @@ from scheduler.rollout.assessment import assess
 from scheduler.rollout.progress import has_work_for, node_progress
 
 
+@collector_paused()
 def list_nodes(snapshot: Snapshot, policy: Policy, ledger: Ledger, now: datetime) -> list[NodeRow]:
     """By name. A second call works out again only the nodes that have changed."""
     nodes = fleet(snapshot, policy)
     rack_of = {
         name: rack for rack, names in racks(snapshot, policy, nodes.values()).items() for name in names
     }
+    requests = {each.node: (owner, each) for owner, each in ledger.requests.items()}
     rollouts, rows = _next_rollouts(snapshot, policy, ledger, now), []
     for plain in _as_if_in_service.each(snapshot, policy, sorted(nodes)):
         node = nodes[plain.node]
@@ -37,6 +40,9 @@ def list_nodes(snapshot: Snapshot, policy: Policy, ledger: Ledger, now: datetime
         )
         if node.name in ledger.claims or node.unschedulable or not node.ready:
             row = row.model_copy(update=dict(node_out(snapshot, policy, ledger, node)))
+        elif node.name in requests:
+            owner, request = requests[node.name]
+            row.since, row.reason = request.since, f"{owner} waits: {request.cause}"
         if row.faults or node.changed or may_be_faulty(snapshot, policy, node.name):
             row.faults = list(dict.fromkeys(row.faults + _faults(snapshot, policy, node, now)))
             row.health = _health(node, row.faults)

@@ -75,7 +75,7 @@ def _of_record(record: UpgradeRecord, progress: UpgradeStatus) -> NodeRolloutSta
         progress=f"{progress.counts['done']}/{sum(progress.counts.values())}",
         counts=progress.counts,
         plan=record.asking,
-        started_at=record.asked_at.replace(microsecond=0),
+        started_at=record.began_at.replace(microsecond=0),
         finished_at=progress.finished_at and progress.finished_at.replace(microsecond=0),
     )
 

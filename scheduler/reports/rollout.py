@@ -22,6 +22,7 @@ from scheduler.fleet.versions import is_version, reboot_not_needed, version_of
 from scheduler.placement.candidates import candidates_of
 from scheduler.reports.benchmarks import benchmark_results
 from scheduler.reports.impact import jobs_hit
+from scheduler.rollout.all_or_none import result_now
 from scheduler.rollout.assessment import assess
 
 _Verdict = tuple[NodeOutcome, str]
@@ -55,7 +56,7 @@ def report_upgrade(
         # A release writes the node's history a moment before it ends the claim.
         if all(entry.token != claim.token for entry in entries.get(name, []))
     }
-    if status := record.result:
+    if status := result_now(snapshot, policy, ledger, record):
         verdicts = _at_the_end(snapshot, policy, ledger, record, status, set(entries))
         # An abort does not wait for a node whose release the cluster refuses.
         stalled = claims.keys() & ledger.stalls.keys()
@@ -84,7 +85,7 @@ def report_upgrade(
     )
     gone = sum(status.counts.values()) - len(nodes)
     # `retry` and `rollback` after the end start the record's clock again.
-    started_at = min([record.started_at, *(each.started_at for each in nodes if each.started_at)])
+    started_at = min([record.began_at, *(each.started_at for each in nodes if each.started_at)])
     return Report(
         name=record.spec.name,
         version=record.spec.goal,
@@ -161,7 +162,7 @@ def _at_the_end(
         elif unlisted and (reason := _out_of_service_at(node, ledger, ended_at)):
             verdicts[name] = Outcome.SKIPPED, reason
         else:
-            verdicts[name] = "not-taken", f"the upgrade ended without it ({result.phase})"
+            verdicts[name] = "not-taken", f"the {record.spec.action} ended without it ({result.phase})"
     verdicts |= {each.node: (Outcome.SKIPPED, each.reason) for each in result.skipped}
     verdicts |= {each.node: ("blocked", each.reason) for each in result.blocked}
     return verdicts

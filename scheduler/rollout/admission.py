@@ -47,8 +47,8 @@ def begin_refusal(
     if order := next((each for each in commands if each in REOPENING), None):
         # As a new start, it would be the latest upgrade, and could undo all the others.
         if spec.name in ledger.upgrades:
-            return f"upgrade {spec.name} was started with another spec; `gpurefit upgrade {order}` knows it"
-        return f"name: there is no upgrade {spec.name} to {order}; it never ran, or has been forgotten"
+            return f"{spec.title} was started with another spec; `gpurefit rollout {order}` knows it"
+        return f"name: there is no {spec.title} to {order}; it never ran, or has been forgotten"
     return start_refusal(snapshot, policy, ledger, spec, now)
 
 
@@ -135,10 +135,12 @@ def name_refusal(ledger: Ledger, spec: UpgradeSpec) -> str | None:
         # It has no rollback to lose.
         return None
     if not earlier.result:
-        return f"name: upgrade {spec.name} is already running, with another spec"
+        return f"name: {earlier.spec.title} is already running, with another spec"
+    article = "an" if earlier.spec.action == "upgrade" else "a"
     return (
-        f"name: there has been an upgrade {spec.name}, with {differs} ({earlier.result.phase}); choose "
-        f"another name, or give up its report and its rollback with `gpurefit upgrade forget {spec.name}`"
+        f"name: there has been {article} {earlier.spec.title}, with {differs} ({earlier.result.phase}); "
+        "choose another name, or give up its report and its rollback with "
+        f"`gpurefit upgrade forget {spec.name}`"
     )
 
 
@@ -228,5 +230,5 @@ def _rival_among(
         if shared and other.result:
             return f"{min(shared)} is held by drain {name}; release that first"
         if shared:
-            return f"{min(shared)} belongs to upgrade {name}, which has not finished; wait, or abort that"
+            return f"{min(shared)} belongs to {other.spec.title}, which has not finished; wait, or abort that"
     return None

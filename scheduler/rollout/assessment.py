@@ -91,6 +91,7 @@ class _Assessment:
         if record.spec.action == "test":
             stage = sort_tested_nodes(self.snapshot, self.policy, record, self.nodes)
             rollout.trials, rollout.remarks, concerns = stage.trials, stage.remarks, stage.concerns
+            rollout.undecided = stage.undecided
             rollout.blamed = [] if record.result or record.aborted else stage.blamed
         else:
             everyone = chain(*(self.nodes[kind] for kind in KINDS))
@@ -100,7 +101,7 @@ class _Assessment:
 
     def run(self) -> Rollout:
         record, nodes = self.record, self.nodes
-        left = nodes["waiting"] or nodes["active"] or nodes["blocked"] or nodes["skipped"]
+        left = nodes["waiting"] or nodes["active"] or nodes["blocked"] or self._stragglers()
         known = chain(nodes["waiting"], nodes["done"])
         unread = schedule.unread(self.snapshot, self.policy, self.ledger, record, known, self.now)
         opens = schedule.opens_at(self.snapshot, self.policy, record, nodes["waiting"])
@@ -135,7 +136,9 @@ class _Assessment:
             record.needs_room, record.stalled_since = sorted({*nodes["waiting"], *nodes["skipped"]}), None
             self._await(min(self.held_back.values()))
         elif self.versions.awaited:
+            self._note_blocked()
             self._await(self.versions.awaited)
+            self.rollout.open_ended = True
         elif self.versions.changes and not nodes["waiting"] and (nodes["done"] or record.rolling_back):
             self._retarget()
         elif record.in_canary and nodes["waiting"]:
@@ -145,6 +148,11 @@ class _Assessment:
         self._close_ahead()
         self._decline_kept_nodes()
         return self.rollout
+
+    def _stragglers(self) -> dict[str, str]:
+        """The skipped nodes that it would take if they came back."""
+        skipped = self.nodes["skipped"]
+        return {name: skipped[name] for name in skipped if name not in self.rollout.undecided}
 
     def _pause_for_benchmarks(self) -> None:
         first, *others = self.concerns
@@ -160,16 +168,21 @@ class _Assessment:
         self._hold("awaiting-approval", f"{what}; read its plan, then run `{command}`")
 
     def _await_start(self, opens: datetime) -> None:
-        """The choice is made all the same, so that what would block it shows ahead of time."""
-        nodes, start = self.nodes, self.record.spec.start_at
-        choice = self._choose()
-        nodes["waiting"], nodes["blocked"] = dict(choice.waiting), nodes["blocked"] | dict(choice.blocked)
+        start = self.record.spec.start_at
         empty_by = f", to be empty by {stamp(start)}" if self.draining and start else ""
         closed = not is_urgent(self.policy, self.record.spec) and window_refusal(self.policy, opens)
         self._hold(
             "scheduled", f"it starts at {stamp(opens)}{empty_by}" + (f", but {closed[0]}" if closed else "")
         )
         self.rollout.wake_at, self.record.stalled_since = opens, None
+
+    def _note_blocked(self) -> None:
+        """While no node may start, the choice is made all the same, so that what will block it shows."""
+        blocked = self._choose().blocked if self.nodes["waiting"] else {}
+        self.nodes["blocked"] |= blocked
+        self.nodes["waiting"] = {
+            name: why for name, why in self.nodes["waiting"].items() if name not in blocked
+        }
 
     def _close_ahead(self) -> None:
         rollout, closes = self.rollout, schedule.closes_at(self.policy, self.record, self.now)
@@ -335,7 +348,7 @@ class _Assessment:
         if self.now >= ends_at:
             self._conclude()
             return
-        example = "{}: {}".format(*min((self.nodes["blocked"] or self.nodes["skipped"]).items()))
+        example = "{}: {}".format(*min((self.nodes["blocked"] or self._stragglers()).items()))
         self.rollout.reason = f"waiting until {ends_at:%Y-%m-%d %H:%M:%S} UTC for {example}"
         self.rollout.wake_at = min(ends_at, self.rollout.wake_at or ends_at)
 
@@ -358,5 +371,7 @@ class _Assessment:
         self._hold("paused", reason)
 
     def _hold(self, phase: Phase, reason: str) -> None:
+        if phase in ("awaiting-approval", "scheduled", "canary", "soaking", "paused"):
+            self._note_blocked()
         self.rollout.phase, self.rollout.reason = phase, reason
         self.nodes["waiting"] = dict.fromkeys(self.nodes["waiting"], reason if phase == "canary" else phase)

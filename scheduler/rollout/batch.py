@@ -174,7 +174,7 @@ class Batch:
     def _split(self, candidate: Candidate, evict_after: datetime | None) -> str | None:
         queue = self._queue
         if self.split_off or queue.closed:
-            return "another gang that is larger than the budget is being upgraded in waves"
+            return "another gang that is larger than the budget is being taken in waves"
         budget = self._kept[1] if self._kept else self._budget
         nodes: list[str] = []
         refusal = None

@@ -1,18 +1,16 @@
 """What a start, and a person's commands, do to an upgrade's record."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 
 from models.ledger import Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
-from models.upgrade import Command, Source, Target, UpgradeRecord, UpgradeSpec, attempt_at
+from models.upgrade import UNKNOWN_START, Command, Source, Target, UpgradeRecord, UpgradeSpec, attempt_at
 from scheduler.claims.membership import members
 from scheduler.rollout.progress import node_progress
 from scheduler.rollout.retention import pruned
 from scheduler.rollout.schedule import approval_of
-
-_LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 def is_outdated(ledger: Ledger, name: str, given_at: datetime) -> bool:
@@ -45,7 +43,7 @@ def entered(ledger: Ledger, spec: UpgradeSpec, now: datetime) -> Ledger:
     """For a running workflow. A rebuilt ledger does not know which commands it had, so a person must look."""
     if spec.name in ledger.upgrades:
         return ledger
-    record = UpgradeRecord(spec=spec, started_at=now, first_start=_LONG_AGO, attempt="recovered")
+    record = UpgradeRecord(spec=spec, started_at=now, first_start=UNKNOWN_START, attempt="recovered")
     record.adopted = list(_under_way(ledger, record).values())
     reason = "its entry in the ledger was lost; check it, then resume, roll back or abort"
     return ledger.with_upgrade(record.with_pause(reason, now, itself=True))

@@ -14,14 +14,16 @@ _COUNTED: tuple[Kind, ...] = ("done", "failed", "blocked", "skipped")
 
 def ending(snapshot: Snapshot, policy: Policy, ledger: Ledger, rollout: Rollout) -> tuple[Phase, str]:
     record, nodes = rollout.record, rollout.nodes
-    tally = ", ".join(f"{len(nodes[kind])} {kind}" for kind in _COUNTED if nodes[kind])
+    counts = dict[str, int]((kind, len(nodes[kind])) for kind in _COUNTED)
+    counts |= {"skipped": counts["skipped"] - len(rollout.undecided), "undecided": len(rollout.undecided)}
+    tally = ", ".join(f"{count} {kind}" for kind, count in counts.items() if count)
     if record.spec.action == "drain":
         return _of_a_drain(rollout, tally)
     if later := superseded(snapshot, policy, ledger, record):
         tally += f"; left with a later {'version' if record.spec.steps else 'driver'}: {some(later)}"
     if record.irreversible:
         tally += f"; {some(record.irreversible)} cannot be undone"
-    if nodes["failed"] or nodes["blocked"]:
+    if nodes["failed"] or nodes["blocked"] or rollout.undecided:
         return "incomplete", tally
     return "rolled-back" if record.rolling_back else "completed", tally
 

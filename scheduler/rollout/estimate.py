@@ -41,9 +41,9 @@ def estimate(snapshot: Snapshot, policy: Policy, ledger: Ledger, rollout: Rollou
 def expected_finish(
     snapshot: Snapshot, policy: Policy, ledger: Ledger, rollout: Rollout, now: datetime
 ) -> datetime | None:
-    """None while that depends on a person: a pause, a stalled node, or only blocked nodes left."""
+    """None while that depends on others: a pause, a stalled node, GitOps, or only blocked nodes left."""
     stalled = ledger.stalls.keys() & rollout.nodes["active"].keys()
-    if stalled or rollout.phase not in ("scheduled", "canary", "soaking", "running"):
+    if stalled or rollout.open_ended or rollout.phase not in ("scheduled", "canary", "soaking", "running"):
         return None
     return estimate(snapshot, policy, ledger, rollout, now).forecast.finish
 

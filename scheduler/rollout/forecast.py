@@ -147,7 +147,9 @@ class _Future:
         queue, now = self.queue, self.queue.now
         left = candidate_of(queue.snapshot, queue.policy, (node,))
         if not self._is_ours(claim):
-            return _Absence(claim, now, now + self._node_duration)
+            # Another rollout's early cordon keeps its place in the budget until its work has run out.
+            begins = max(now, claim.evict_after if left.jobs and claim.evict_after else now)
+            return _Absence(claim, begins, begins + self._node_duration)
         if left.victims:
             ends_of_blockers = filter(None, (blocker.until for blocker in left.blockers))
             begins = max(

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from models import keys
 from models.cluster.node import Node
-from models.goal import DRAIN, REBOOT, TEST, Goal
-from models.history import Outcome
+from models.goal import DRAIN, REBOOT, RELEASE, TEST, Goal
+from models.history import Outcome, State
 from models.ledger import Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
@@ -73,6 +73,8 @@ def node_progress(
                 result[name] = _progress(snapshot, policy, node, course, claim.owner)
         elif node and node.history and node.history[-1].token == claim.token:
             result[name] = NodeProgress("active", "releasing")
+        elif node and claim.goal == RELEASE and node.state in (State.HELD, State.CORDONED):
+            result[name] = NodeProgress("active", State.VALIDATING)
         else:
             result[name] = NodeProgress("active", _activity(node) if node else "deleted")
     for name, stall in ledger.stalls.items():
@@ -208,7 +210,9 @@ def _out_of_reach(policy: Policy, node: Node, course: _Course, owner: str | None
     if not in_scope(policy, node):
         return OUT_OF_SCOPE
     rival = course.precedence.rival(node)
-    return rival and f"it belongs to upgrade {rival}, which has not finished"
+    # Only upgrades contend with upgrades, and drains with drains.
+    action = "upgrade" if course.upgrade.goal.versions else "drain"
+    return rival and f"it belongs to {action} {rival}, which has not finished"
 
 
 def _outcome(node: Node, course: _Course) -> NodeProgress | None:

@@ -29,12 +29,13 @@ def pruned(ledger: Ledger, *, keep: str) -> Ledger:
 
 def forget_refusal(ledger: Ledger, name: str) -> str | None:
     """A claim learns from its upgrade's record that it is no longer wanted."""
-    if name in ledger.upgrades and not ledger.upgrades[name].result:
-        return f"upgrade {name} has not ended; abort it first"
-    if name in ledger.upgrades and ledger.upgrades[name].holds_nodes:
+    record = ledger.upgrades.get(name)
+    if record and not record.result:
+        return f"{record.spec.title} has not ended; abort it first"
+    if record and record.holds_nodes:
         return f"drain {name} still holds nodes; run `gpurefit rollout release {name}` first"
     held = [node for node, claim in ledger.claims.items() if claim.upgrade == name]
-    return f"upgrade {name} still holds {some(held)}" if held else None
+    return f"{record.spec.title if record else name} still holds {some(held)}" if held else None
 
 
 def size_refusal(ledger: Ledger, spec: UpgradeSpec) -> str | None:
@@ -44,7 +45,7 @@ def size_refusal(ledger: Ledger, spec: UpgradeSpec) -> str | None:
     if needed <= free:
         return None
     return (
-        f"the spec takes {needed // 1024 + 1} KiB, and the running upgrades leave {free // 1024} KiB of the "
+        f"the spec takes {needed // 1024 + 1} KiB, and the running rollouts leave {free // 1024} KiB of the "
         "ledger; shorten `first` or `nodes`, or wait for one of them to end"
     )
 

@@ -91,7 +91,7 @@ def _is_due(policy: Policy, record: UpgradeRecord, now: datetime) -> bool:
 
 
 def _marks(rollouts: list[str]) -> dict[str, str | None]:
-    return {keys.KEPT_FOR: " ".join(rollouts), keys.REASON: f"it stays empty for upgrade {some(rollouts)}"}
+    return {keys.KEPT_FOR: " ".join(rollouts), keys.REASON: f"it stays empty for rollout {some(rollouts)}"}
 
 
 def _returned(node: Node) -> NodeChange:

@@ -62,6 +62,10 @@ class Rollout:
     blamed: list[Blame] = field(default_factory=list)
     """Of a test: the nodes that are to get the fault `Slow`. It does not end before."""
     remarks: list[str] = field(default_factory=list)
+    undecided: set[str] = field(default_factory=set)
+    """Of a test: those of the skipped nodes that were measured, and are neither good nor slow."""
+    open_ended: bool = False
+    """Whether it waits for another system, of which nobody knows when it will act."""
 
     @property
     def starting(self) -> set[str]:
@@ -97,7 +101,7 @@ class Rollout:
             version=self.record.spec.goal,
             phase=self.phase,
             reason=self.reason,
-            started_at=self.record.asked_at,
+            started_at=self.record.began_at,
             counts={kind: len(self.nodes[kind]) for kind in KINDS},
             active=notes("active"),
             waiting=notes("waiting"),

@@ -31,6 +31,7 @@ class TestStage:
     blamed: list[Blame] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     concerns: list[Concern] = field(default_factory=list)
+    undecided: set[str] = field(default_factory=set)
 
 
 def sort_tested_nodes(
@@ -68,6 +69,8 @@ def sort_tested_nodes(
         was = next(kind for kind in KINDS if name in nodes[kind])
         kind, reason = _standing(verdict, study, (was, nodes[was].pop(name)), name in suspects, goes_on)
         nodes[kind][name] = reason
+        if verdict.kind == "undecided":
+            stage.undecided.add(name)
         if verdict.kind == "good":
             nodes[kind][name] = f"it passed {some(record.spec.benchmarks, 4)}"
         # Not sooner: a quarantine would take a place in the budget that a retest needs.
@@ -92,7 +95,8 @@ def _standing(
     if verdict.kind == "good":
         return "done", ""
     if verdict.kind != "open":
-        return "failed", f"{verdict.kind} in {study.benchmark}: {verdict.reason}"
+        kind: Kind = "failed" if verdict.kind == "slow" else "skipped"
+        return kind, f"{verdict.kind} in {study.benchmark}: {verdict.reason}"
     if was == "waiting" and goes_on:
         return "waiting", verdict.reason
     cause = verdict.reason if was == "waiting" else cause

@@ -43,7 +43,7 @@ def test_a_repair_that_cannot_go_on_leaves_the_node_cordoned_with_the_reason(lab
             sre.until_state(node, "quarantined")
 
     assert "outcome of the power cycle is unknown" in sre.note(N0, "reason")
-    assert "Xid79: drain: the drain timed out" in sre.note(N1, "reason") and len(lab.pods(node=N1)) == 1
+    assert "Xid79: the drain timed out" in sre.note(N1, "reason") and len(lab.pods(node=N1)) == 1
     assert "cancelled" in sre.note(N2, "reason")
     lab.wait_for(
         lambda: "MissingGPU: validated after reboot" in sre.note(N4, "history"), "the count to recover"

@@ -53,6 +53,8 @@ def test_a_slow_fleet_is_said_to_be_so_and_no_node_is_blamed(lab, sre):
     for each in sre.json("rollout", "report", "q1")["benchmarks"]:
         assert each["verdict"] == "undecided" and each["reason"].split("; ")[-1] in sre.result()["reason"]
     assert len(verdicts(sre)) == 4
+    assert (sre.result()["phase"], sre.result()["counts"]["failed"]) == ("incomplete", 0)
+    assert sre.result()["reason"].startswith("4 undecided")
     assert sre.cordoned() == [] and not any(sre.note(node, "slow") for node in (N0, N1, N2, N3))
 
 

@@ -191,6 +191,9 @@ def test_the_text_tells_nodes_in_progress_and_failed_ones_from_the_skipped(capsy
         ([protected("b", NOW + 3 * HOUR)], {}, {}, "about 3h10m left"),
         ([], {"canary": {"soak": "1h"}}, {}, "about 1h left"),
         ([], {"deadline": "2h"}, {}, "about 10m left, to end 10m after its deadline"),
+        ([], {"deadline": "90m"}, {}, "about 10m left; it missed its deadline 30m ago"),
+        ([], {"deadline": "90m"}, {"paused": "by a person"}, "done in 2h; it missed its deadline 30m ago"),
+        ([pod("bare", "b", owner=None)], {}, {}, "about 10m left (not counting 1 blocked)"),
         ([], {}, {"paused": "paused by a person"}, "1 of 4 done in 2h"),
     ],
 )
@@ -214,3 +217,55 @@ def test_a_plan_under_force_names_the_pod_that_will_be_deleted_and_waits_for_the
     plan = planned(snapshot_of(nodes("a"), replicas("a"), never), rules)
     assert plan.duration == rules.upgrade.node_duration + 20 * MINUTE
     assert [each for each in plan.warnings if "web-a" in each and "deletes the pod 20m into" in each]
+
+
+@pytest.mark.parametrize(
+    ("scheduling", "fields", "left"),
+    [
+        ({"windows": [{"days": ["Mon"], "start": "20:00", "end": "23:00"}]}, {}, "8h30m"),
+        ({"freezes": [{"start": rfc3339(NOW - HOUR), "end": rfc3339(NOW + 5 * HOUR)}]}, {}, "5h30m"),
+        (
+            {"freezes": [{"start": rfc3339(NOW + 40 * MINUTE), "end": rfc3339(NOW + 5 * HOUR)}]},
+            {"maxUnavailable": 1},
+            "5h30m",
+        ),
+        ({"notice": "3h"}, {}, "3h30m"),
+        ({}, {"startAt": rfc3339(NOW + 4 * HOUR)}, "4h30m"),
+        ({}, {"canary": {"soak": "2h"}}, "3h"),
+        ({"notice": "1h"}, {"startAt": rfc3339(NOW + 4 * HOUR), "canary": {"soak": "2h"}}, "8h"),
+    ],
+)
+def test_the_time_left_allows_for_each_known_wait(scheduling, fields, left):
+    snapshot = snapshot_of(nodes("ab"), pod("job", "b", gpus=1))
+    line = status_line(snapshot, policy(scheduling=scheduling), under_way(spec(**fields)))
+    assert line.endswith(f"about {left} left")
+
+
+def test_the_time_left_allows_for_a_protection_on_a_node_that_is_claimed_already():
+    snapshot = snapshot_of(node("a", cordoned=True), protected("a", NOW + 20 * MINUTE))
+    assert status_line(snapshot, policy(), under_way(spec(), "a")).endswith("about 50m left")
+
+
+def test_the_time_left_allows_for_another_rollouts_early_cordon_that_fills_the_budget():
+    snapshot = snapshot_of(node("a", cordoned=True), node("b"), pod("job", "a", gpus=1))
+    ledger = under_way(spec(nodes=["b"]), "a", evict_after=NOW + 5 * HOUR)
+    ledger.claims["a"].upgrade = "other"
+    assert status_line(snapshot, policy(1), ledger).endswith("about 6h left")
+
+
+@pytest.mark.parametrize(
+    ("first", "claimed", "fields", "state", "phase"),
+    [
+        (finished("a"), "", {}, {}, "soaking"),
+        (node("a"), "a", {}, {}, "canary"),
+        (finished("a"), "", {}, {"paused": "by a person"}, "paused"),
+        (finished("a"), "", {"approval": True}, {}, "awaiting-approval"),
+    ],
+)
+def test_a_blocked_node_counts_as_blocked_while_no_node_may_start(first, claimed, fields, state, phase):
+    snapshot = snapshot_of(first, nodes("bc"), pod("bare", "b", owner=None))
+    ledger = under_way(spec(canary={"soak": "1h"}, **fields), claimed, **state)
+    status = assess(snapshot, policy(), ledger, ledger.upgrades["q1"], NOW).status()
+    assert (status.phase, status.counts["waiting"]) == (phase, 1)
+    assert [each.node for each in status.blocked] == ["b"]
+    assert status.blocked == rest_of(snapshot, policy(), ledger).blocked

@@ -159,7 +159,7 @@ def test_a_drain_is_one_wave_or_none(third, planned):
 def test_only_two_rollouts_of_the_same_thing_are_rivals(running, asked, refused):
     ledger = ledger_of(upgrade("q0", spec=running))
     refusal = start_refusal(snapshot_of(*nodes("ab")), policy(steps=STEPS), ledger, spec(**asked), NOW)
-    assert "belongs to upgrade q0" in refusal if refused else refusal is None
+    assert f"belongs to {running.get('action', 'upgrade')} q0" in refusal if refused else refusal is None
 
 
 def test_a_deadline_that_has_passed_is_refused():

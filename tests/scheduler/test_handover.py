@@ -165,7 +165,7 @@ def test_a_refused_object_is_queued_and_needs_a_person():
 
 def test_failures_of_the_last_day_show_even_on_nodes_in_service():
     def history(name, outcome, ago):
-        return at_version(name, OLD, entry(upgrade(at=NOW - ago), outcome, reason="drain: timed out"))
+        return at_version(name, OLD, entry(upgrade(at=NOW - ago), outcome, reason="the drain timed out"))
 
     shown = status(
         history("a", Outcome.GIVEN_BACK, HOUR),

@@ -35,7 +35,7 @@ def claimed(found, purpose, outcome, reason, *, cordons=True):
 
 
 def quarantined():
-    return claimed(parse(node("a")), "repair", "quarantined", "Xid79: no rung is left")
+    return claimed(parse(node("a")), "repair", "quarantined", "Xid79: no remedy has helped")
 
 
 def with_ticket(found, name="RMA-1"):
@@ -60,7 +60,7 @@ def test_whatever_a_person_tries_the_cause_the_age_and_the_ticket_stay(seed):
             case _:
                 found = with_ticket(found, given := f"RMA-{number}")
         assert (quarantine_of(found).since, ticket_of(found)) == (since, given)
-        assert found.reason.startswith("Xid79: no rung is left") and len(found.reason) < 100
+        assert found.reason.startswith("Xid79: no remedy has helped") and len(found.reason) < 100
         if occasion := node_occasion(found):
             assert not given and occasion.identity == told and "Xid79" in occasion.notification.message
 
@@ -74,7 +74,7 @@ def test_a_ticket_outlasts_a_history_that_has_forgotten_the_quarantine():
     found = with_ticket(quarantined())
     for _ in range(20):
         found = claimed(found, "maintenance", "held", "again")
-    assert (ticket_of(found), found.reason) == ("RMA-1", "Xid79: no rung is left; held: again")
+    assert (ticket_of(found), found.reason) == ("RMA-1", "Xid79: no remedy has helped; held: again")
 
 
 @pytest.mark.parametrize(("purpose", "outcome"), [("maintenance", "rebooted"), ("repair", "repaired")])
@@ -91,8 +91,12 @@ def test_a_node_that_has_a_ticket_is_not_handed_to_a_repair():
 
 
 def test_another_repair_gives_its_own_cause_and_keeps_the_ticket():
-    found = claimed(with_ticket(quarantined()), "repair", "quarantined", "Xid48: no rung is left")
-    assert (found.reason, ticket_of(found), node_occasion(found)) == ("Xid48: no rung is left", "RMA-1", None)
+    found = claimed(with_ticket(quarantined()), "repair", "quarantined", "Xid48: no remedy has helped")
+    assert (found.reason, ticket_of(found), node_occasion(found)) == (
+        "Xid48: no remedy has helped",
+        "RMA-1",
+        None,
+    )
 
 
 def test_a_ticket_that_an_older_worker_left_behind_does_not_silence_the_next_quarantine():

@@ -77,7 +77,12 @@ def fleet_metrics(
     )
     yield gauge("budget_max_parallel", "budget.maxParallel.", policy.budget.max_parallel)
     purposes = Counter(claim.purpose for claim in ledger.claims.values())
-    yield _gauges("claims", "Nodes in work.", "purpose", {each: purposes[each] for each in get_args(Purpose)})
+    yield _gauges(
+        "claims",
+        "Claimed nodes.",
+        "purpose",
+        {each: purposes[each] for each in get_args(Purpose)},
+    )
     # A node that was cordoned early is meant to wait for its work to end.
     drains = [
         (now - (claim.evict_after or claim.since)).total_seconds()
@@ -114,7 +119,7 @@ def _upgrades(snapshot: Snapshot, policy: Policy, ledger: Ledger, now: datetime)
     def family(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
         return GaugeMetricFamily(f"gpurefit_upgrade_{name}", meaning, labels=["upgrade", *labels])
 
-    nodes = family("nodes", "Nodes of each running upgrade.", "standing")
+    nodes = family("nodes", "Nodes of each running rollout.", "standing")
     paused = family("paused", "1 while it is paused, by a person or by the engine.", "by")
     idle = family("idle_seconds", "Since it last claimed or released a node.")
     waiting = family("waiting", "1 while it is meant to wait: paused, stopped, soaking, or for a set time.")
