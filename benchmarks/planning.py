@@ -1,4 +1,4 @@
-"""Times `plan_upgrade` and `choose` on synthetic fleets with ten pods to a node."""
+"""Times `plan_upgrade`, `choose` and the handover on synthetic fleets with ten pods to a node."""
 
 import argparse
 import gc
@@ -14,6 +14,8 @@ from models.ledger import Claim, Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord, UpgradeSpec
+from scheduler.reports.handover import handover
+from scheduler.reports.node_list import list_nodes
 from scheduler.reports.plan import plan_upgrade
 from scheduler.rollout.order import choose
 from tests import builders
@@ -92,6 +94,17 @@ def measure(size: int, repeats: int) -> dict[str, float]:
         ledger = Ledger(claims=dict.fromkeys(names[:taken], claim))
         again = partial(choose, snapshot, POLICY, ledger, record, names[taken:], NOW)
         timings[case] = statistics.median(seconds(again) for _ in range(5 * repeats))
+
+    running = Ledger().with_upgrade(record)
+    for case, report in (("status", partial(handover, policy_error=None)), ("node list", list_nodes)):
+        runs = []
+        for _ in range(repeats):
+            look = partial(report, Snapshot(objects), POLICY, running, now=NOW)
+            gc.collect()
+            runs.append((seconds(look), seconds(look)))
+        timings[f"{case}, first look"], timings[f"{case}, again"] = map(
+            statistics.median, zip(*runs, strict=True)
+        )
     return timings
 
 

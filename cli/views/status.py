@@ -45,8 +45,8 @@ class StatusView:
         if fleet.cluster:
             yield "Cluster", fleet.cluster
         yield "Mode", fleet.mode + (f", STOPPED ({clipped(fleet.stopped)})" if fleet.stopped else "")
-        if fleet.breaker:
-            yield "Breaker", f"OPEN for {age(fleet.breaker.since, self.now)}"
+        if breaker := fleet.breaker:
+            yield "Breaker", f"OPEN for {age(breaker.since, self.now)}: {breaker.reason}"
         if fleet.policy_error:
             yield (
                 "Policy",
