@@ -48,10 +48,7 @@ class StatusView:
         if breaker := fleet.breaker:
             yield "Breaker", f"OPEN for {age(breaker.since, self.now)}: {breaker.reason}"
         if fleet.policy_error:
-            yield (
-                "Policy",
-                "INVALID; running workers keep their last good one, and this view uses defaults",
-            )
+            yield "Policy", "INVALID; running workers keep their last good one, and this view uses defaults"
         drivers = [f"{count} at {version}" for version, count in Counter(fleet.drivers).most_common()]
         spread = ", ".join(drivers[:6] + [counted(len(drivers) - 6, "more version")] * (len(drivers) > 6))
         yield "Fleet", counted(fleet.nodes, "GPU node") + (f": {spread}" if spread else "")
@@ -92,7 +89,8 @@ class StatusView:
         if rollout.finished_at:
             return f"ended {age(rollout.finished_at, self.now)} ago"
         left = "" if rollout.time_left is None else f", about {roughly(rollout.time_left)} left"
-        return f"started {age(rollout.started_at, self.now)} ago{left}"
+        began = "asked for" if rollout.phase in ("scheduled", "awaiting-approval") else "started"
+        return f"{began} {age(rollout.started_at, self.now)} ago{left}"
 
     def _remarks(self, rollout: RolloutSummary) -> str:
         kinds = () if rollout.finished_at else ("active", "failed", "blocked", "skipped")

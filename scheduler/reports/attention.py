@@ -145,12 +145,14 @@ def _of_other_objects(status: FleetStatus) -> Iterator[Attention]:
                 ),
             )
     for refused in (each for each in status.queued if each.kind == "refused"):
+        is_object = refused.subject.startswith("noderollout/")
         yield Attention(
             kind="refused-rollout",
             subject=refused.subject,
             what=f"it was refused: {refused.cause}",
             since=refused.since,
-            command=_kubectl("edit", refused.subject),
+            # The others are scheduled tests, which the policy defines.
+            command=_kubectl("edit", refused.subject) if is_object else _ours("doctor"),
         )
 
 

@@ -67,7 +67,7 @@ def _of_a_rollout(snapshot: Snapshot, rollout: Rollout, now: datetime) -> Iterat
         by_cause[rollout.reason if cause == rollout.phase else cause].append(name)
     scheduled = rollout.phase == "scheduled"
     since = record.paused_at if record.paused else record.due_at if record.due_at <= now else record.asked_at
-    due = rollout.wake_at if rollout.phase == "soaking" else record.spec.start_at if scheduled else None
+    due = record.spec.start_at if scheduled else None
     if scheduled:
         by_cause = defaultdict(list, {rollout.reason: sorted(nodes["waiting"])})
     for cause, names in sorted(by_cause.items(), key=lambda item: -len(item[1])):
@@ -106,7 +106,9 @@ def _tests(snapshot: Snapshot, policy: Policy, ledger: Ledger, now: datetime) ->
         if last and last.result and due and now < due:
             waiting.cause = f"it runs {some(spec.benchmarks, 4)} again at {stamp(due)}"
             waiting.since = last.result.finished_at
+        elif refusal := start_refusal(snapshot, policy, ledger, spec, now):
+            waiting.kind, waiting.cause, waiting.since = "refused", refusal, due
         else:
-            refusal = rollouts_halted(policy, ledger) or start_refusal(snapshot, policy, ledger, spec, now)
-            waiting.cause, waiting.since = f"it is due, but {refusal or _NO_WORKER}", due
+            waiting.cause = f"it is due, but {rollouts_halted(policy, ledger) or _NO_WORKER}"
+            waiting.since = due
         yield waiting

@@ -148,6 +148,8 @@ def test_a_scheduled_test_shows_when_it_is_due_and_why_it_cannot_start():
     assert later.due == NOW + 23 * HOUR
     (due,) = status(OLD_NODES, rules=rules, ledger=Ledger(stop="incident")).queued
     assert due.cause.startswith("it is due, but the engine is stopped")
+    (never,) = status(rules=rules).attention
+    assert (never.subject, "matches none" in never.what) == ("rollout/scheduled-daily", True)
 
 
 def test_a_refused_object_is_queued_and_needs_a_person():
