@@ -68,7 +68,7 @@ class ClaimedNode:
 
         def while_ours(node: Node) -> NodeChange | None:
             change = decide(self._ours(node, self.cluster.ledger.cached))
-            if not (change and change.patch_for(node)):
+            if not (change and (change.patch_for(node) or change.step_of)):
                 return None
             return replace(change, annotations={**change.annotations, keys.STEP: str(self.ticket.step)})
 
@@ -77,9 +77,8 @@ class ClaimedNode:
     async def enter(self, state: State, message: str, also: NodeChange | None = None) -> Node:
         """Shows a step on the node and in an Event."""
         also = also or NodeChange()
-        change = NodeChange(
-            {keys.STATE: state, **also.labels}, {keys.REASON: None, **also.annotations}, also.taints
-        )
+        labels, annotations = {keys.STATE: state, **also.labels}, {keys.REASON: None, **also.annotations}
+        change = replace(also, labels=labels, annotations=annotations)
         node = await self.change(lambda _: change)
         await self.event(node, state.capitalize(), message)
         return node

@@ -21,6 +21,7 @@ from models import keys
 from models.document import InputError
 from models.pod_init import PodInitStatus
 from models.repair import RemediationSpec
+from models.signature import Signature
 from models.steps import MaintenanceSpec, NodeStatus, NodeUpgradeSpec
 from models.upgrade import Command, UpgradeSpec, UpgradeStatus
 from worker.temporal import connect_temporal
@@ -35,12 +36,14 @@ _QUERY_PATIENCE = timedelta(seconds=20)
 class Handle(Generic[Status]):
     """The latest run of one workflow ID. Making a handle sends nothing."""
 
-    def __init__(self, temporal: Temporal, workflow_id: str, status: type[Status]) -> None:
+    def __init__(
+        self, temporal: Temporal, workflow_id: str, status: type[Status], signature: Signature | None = None
+    ) -> None:
         self.workflow: WorkflowHandle[Any, Status] = temporal.get_workflow_handle(
             workflow_id, result_type=status
         )
         """Temporal's own handle, for whatever this one lacks."""
-        self._status = status
+        self._status, self._signature = status, signature
 
     @property
     def id(self) -> str:
@@ -64,7 +67,7 @@ class Handle(Generic[Status]):
 
     async def _signal(self, name: str) -> None:
         with _must_exist(self.id):
-            await self.workflow.signal(name)
+            await self.workflow.signal(name, args=[self._signature] if self._signature else [])
 
 
 class UpgradeHandle(Handle[UpgradeStatus]):
@@ -82,20 +85,24 @@ class RepairHandle(Handle[NodeStatus]):
 class Client:
     """A `start_` method returns once Temporal has the request, or raises AlreadyRunning."""
 
-    def __init__(self, temporal: Temporal) -> None:
-        """Uses a connection of your own, with its codec and its interceptors."""
+    def __init__(self, temporal: Temporal, signature: Signature | None = None) -> None:
+        """Uses a connection of your own, with its codec and its interceptors.
+
+        `signature` is recorded with each start and command.
+        """
+        self._signature = signature
         config = temporal.config()
         converter = replace(config["data_converter"], payload_converter_class=PydanticPayloadConverter)
         config["data_converter"] = converter
         self._temporal = Temporal(**config)
 
     @classmethod
-    async def connect(cls) -> Self:
+    async def connect(cls, signature: Signature | None = None) -> Self:
         """As the command line does: by `TEMPORAL_ADDRESS` and the SDK's other variables and files."""
-        return cls(await connect_temporal())
+        return cls(await connect_temporal(), signature)
 
     def upgrade(self, name: str) -> UpgradeHandle:
-        return UpgradeHandle(self._temporal, keys.upgrade_id(name), UpgradeStatus)
+        return UpgradeHandle(self._temporal, keys.upgrade_id(name), UpgradeStatus, self._signature)
 
     def node_upgrade(self, upgrade: str, node: str) -> Handle[NodeStatus]:
         return Handle(self._temporal, keys.node_upgrade_id(upgrade, node), NodeStatus)
@@ -104,7 +111,7 @@ class Client:
         return Handle(self._temporal, keys.maintenance_id(node), NodeStatus)
 
     def repair(self, node: str) -> RepairHandle:
-        return RepairHandle(self._temporal, keys.remediation_id(node), NodeStatus)
+        return RepairHandle(self._temporal, keys.remediation_id(node), NodeStatus, self._signature)
 
     def pod_timeout(self, namespace: str, workload_uid: str) -> Handle[PodInitStatus]:
         return Handle(self._temporal, keys.pod_init_id(namespace, workload_uid), PodInitStatus)
@@ -149,13 +156,21 @@ class Client:
     ) -> None:
         try:
             # So that its result is that of this run, even if another follows at once.
-            handle.workflow = await start_workflow(self._temporal, kind, handle.id, spec, summary, signal)
+            handle.workflow = await start_workflow(
+                self._temporal, kind, handle.id, spec, summary, signal, self._signature
+            )
         except WorkflowAlreadyStartedError:
             raise AlreadyRunning(f"{handle.id} is already running") from None
 
 
 async def start_workflow(
-    temporal: Temporal, kind: str, workflow_id: str, spec: BaseModel, summary: str, signal: str | None = None
+    temporal: Temporal,
+    kind: str,
+    workflow_id: str,
+    spec: BaseModel,
+    summary: str,
+    signal: str | None = None,
+    signature: Signature | None = None,
 ) -> WorkflowHandle[Any, Any]:
     """With a signal, a workflow that is already running only gets that."""
     return await temporal.start_workflow(
@@ -167,6 +182,8 @@ async def start_workflow(
         result_type=UpgradeStatus if isinstance(spec, UpgradeSpec) else NodeStatus,
         static_summary=summary,
         start_signal=signal,
+        start_signal_args=[signature] if signal and signature else [],
+        memo={keys.SIGNATURE: signature} if signature else None,
     )
 
 

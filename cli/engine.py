@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from cli.doctor.names import Check
-from cli.options import File, Format, Output
+from cli.options import File, Format, Output, Reason
 
 app = typer.Typer()
 policy = typer.Typer(help="Check and apply the policy.", no_args_is_help=True)
@@ -37,19 +37,19 @@ def doctor(
 
 
 @app.command()
-def stop(reason: Annotated[str, typer.Option(help="Shown until `gpurefit go`.")] = "by a person") -> None:
+def stop(reason: Annotated[str, typer.Option(help="Shown until `gpurefit go`.")] = "") -> None:
     """Start no further disruption, of any kind. It needs no Temporal."""
     from cli.run import switches
 
-    switches.set_stop(reason.strip() or "by a person")
+    switches.set_stop(reason.strip() or "by a person", reason)
 
 
 @app.command()
-def go() -> None:
+def go(reason: Reason = "") -> None:
     """Undo `stop`."""
     from cli.run import switches
 
-    switches.set_stop("")
+    switches.set_stop("", reason)
 
 
 @app.command()
@@ -73,8 +73,8 @@ def check(file: File, output: Output = Format.TEXT) -> None:
 
 
 @policy.command()
-def apply(file: File) -> None:
+def apply(file: File, reason: Reason = "") -> None:
     """Check a policy file and make it the cluster's policy."""
     from cli.run import policy
 
-    policy.apply(file)
+    policy.apply(file, reason)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from cli import breaker, engine, lab, node, pods, upgrade
+from cli import breaker, engine, fleet, lab, node, pods, upgrade
 from cli.options import Global
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 app.add_typer(upgrade.app, name="rollout")
 app.add_typer(upgrade.app, name="upgrade", help="The same as `rollout`.")
 app.add_typer(node.app, name="node")
+app.add_typer(fleet.app, name="fleet")
 app.add_typer(pods.app, name="pods")
 app.add_typer(breaker.app, name="breaker")
 app.add_typer(engine.app)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from cli.options import Format, NodeArgument, Now, Output, PolicyFile, SnapshotFile, Wait
+from cli.options import Format, NodeArgument, Now, Output, PolicyFile, Reason, SnapshotFile, Wait
 
 app = typer.Typer(help="List the nodes, look at one, or take it out of service.", no_args_is_help=True)
 
@@ -78,11 +78,11 @@ def remediate(
 
 
 @app.command()
-def approve(node: NodeArgument, wait: Wait = False) -> None:
+def approve(node: NodeArgument, wait: Wait = False, reason: Reason = "") -> None:
     """Let a repair start, or go on after physical work."""
     from cli.run import remediation
 
-    remediation.approve(node, wait)
+    remediation.approve(node, wait, reason)
 
 
 @app.command()
@@ -90,11 +90,12 @@ def ack(
     node: NodeArgument,
     ticket: Annotated[str, typer.Option(help="Where the work on it is tracked, such as RMA-4411.")] = "",
     withdraw: Annotated[bool, typer.Option("--withdraw", help="Remove its ticket.")] = False,
+    reason: Reason = "",
 ) -> None:
     """Acknowledge a quarantined node with a ticket, which silences its alert and its notifications."""
     from cli.run import acknowledge
 
-    acknowledge.acknowledge(node, ticket, withdraw)
+    acknowledge.acknowledge(node, ticket, withdraw, reason)
 
 
 @app.command()

@@ -15,6 +15,7 @@ class Format(StrEnum):
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
 File = Annotated[Path, typer.Option("--file", "-f", help="A YAML or JSON file; - for standard input.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Follow it to its end. Ctrl-C only detaches.")]
+Reason = Annotated[str, typer.Option(help="Why. It is recorded with your name.")]
 NodeArgument = Annotated[str, typer.Argument(help="The node's name.")]
 UpgradeArgument = Annotated[
     str | None, typer.Argument(help="The rollout's name. It can be left out when only one can be meant.")

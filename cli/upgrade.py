@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from cli.options import File, Format, Now, Output, PolicyFile, SnapshotFile, UpgradeArgument, Wait
+from cli.options import File, Format, Now, Output, PolicyFile, Reason, SnapshotFile, UpgradeArgument, Wait
 
 app = typer.Typer(
     help="Plan, start and control upgrades, reboots, drains and tests of many nodes.", no_args_is_help=True
@@ -33,19 +33,21 @@ def plan(
 
 
 @app.command()
-def start(file: File, wait: Wait = False, output: Output = Format.TEXT, strict: Strict = False) -> None:
+def start(
+    file: File, wait: Wait = False, output: Output = Format.TEXT, strict: Strict = False, reason: Reason = ""
+) -> None:
     """Start the rollout that a spec describes."""
     from cli.run import upgrade
 
-    upgrade.start(file, wait, output, strict)
+    upgrade.start(file, wait, output, strict, reason)
 
 
 @app.command()
-def edit(file: File) -> None:
+def edit(file: File, reason: Reason = "") -> None:
     """Give a running rollout the deadline, maxUnavailable and startAt of its changed spec."""
     from cli.run import upgrade
 
-    upgrade.edit(file)
+    upgrade.edit(file, reason)
 
 
 @app.command()
@@ -56,11 +58,12 @@ def approve(
     ] = None,
     wait: Wait = False,
     strict: Strict = False,
+    reason: Reason = "",
 ) -> None:
     """Let a rollout that waits for approval take the nodes that it selects now."""
     from cli.run import upgrade
 
-    upgrade.give_command(name, "approve", wait, strict, plan)
+    upgrade.give_command(name, "approve", wait, strict, plan, reason)
 
 
 @app.command("list")
@@ -100,21 +103,23 @@ def report(
 
 
 @app.command()
-def forget(name: Annotated[str, typer.Argument(help="The rollout's name.")]) -> None:
+def forget(name: Annotated[str, typer.Argument(help="The rollout's name.")], reason: Reason = "") -> None:
     """Drop a finished rollout's record, and with it its report and its rollback, to use its name again."""
     from cli.run import upgrade
 
-    upgrade.forget(name)
+    upgrade.forget(name, reason)
 
 
 def _command(
     command: Literal["pause", "resume", "promote", "abort", "retry", "rollback", "release"], help: str
 ) -> None:
     @app.command(command, help=help)
-    def give(name: UpgradeArgument = None, wait: Wait = False, strict: Strict = False) -> None:
+    def give(
+        name: UpgradeArgument = None, wait: Wait = False, strict: Strict = False, reason: Reason = ""
+    ) -> None:
         from cli.run import upgrade
 
-        upgrade.give_command(name, command, wait, strict)
+        upgrade.give_command(name, command, wait, strict, reason=reason)
 
 
 _command("pause", "Start no more nodes. Those in progress finish, and those that were cordoned early return.")

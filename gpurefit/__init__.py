@@ -15,6 +15,7 @@ from models.plan import JobHit, NodeExplanation, Plan, Wave
 from models.pod_init import PodInitStatus
 from models.policy import Policy
 from models.repair import RemediationSpec
+from models.signature import Signature
 from models.snapshot import Snapshot
 from models.spec import Expression, RebootCondition, StepSpec
 from models.steps import MaintenanceSpec, NodeStatus, NodeUpgradeSpec
@@ -80,6 +81,7 @@ __all__ = [
     "Removal",
     "RepairHandle",
     "Shape",
+    "Signature",
     "Snapshot",
     "Start",
     "State",

@@ -100,10 +100,12 @@ class Cache:
         ]
         self._vital = [source for source in self._sources if source.model not in _BACKGROUND]
 
-    async def load(self) -> None:
+    async def load(self, *only: type[KubeObject]) -> None:
+        """With `only`, the other kinds stay empty, and the cache is not to be followed."""
         # Pods before Events, so that those of pods which have started are never held.
         for sources in (self._vital, [each for each in self._sources if each.model in _BACKGROUND]):
-            for outcome in await asyncio.gather(*map(self._list, sources), return_exceptions=True):
+            wanted = [each for each in sources if each.model in only or not only]
+            for outcome in await asyncio.gather(*map(self._list, wanted), return_exceptions=True):
                 if outcome is not None:
                     raise outcome
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 
 from kube.api import Api
 from kube.cache import Cache
@@ -12,9 +13,12 @@ from kube.ledger import LedgerStore
 from kube.nodes import NodeStore
 from models import keys
 from models.cluster.base import ConfigMap
+from models.cluster.node import Node
 from models.document import InputError
+from models.node_change import NodeChange
 from models.policy import Policy
 from models.stored import our_configmap, read_policy
+from scheduler.record.journal import journaled
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +28,7 @@ class Cluster:
         self.api = api
         self.cache = Cache(api)
         self.snapshot = self.cache.snapshot
-        self.nodes = NodeStore(api, self.cache)
+        self.nodes = NodeStore(api, self.cache, self._journaled)
         self.ledger = LedgerStore(api, self.cache)
         self.changing_workloads = asyncio.Lock()
         self._policy = Policy()
@@ -51,6 +55,14 @@ class Cluster:
             except InputError as error:
                 self._policy_error = str(error)
                 log.error("keeping the last good policy: %s", error)
+
+    def _journaled(self, node: Node, change: NodeChange) -> NodeChange:
+        try:
+            return journaled(self.snapshot, self.policy, self.ledger.cached, node, change, datetime.now(UTC))
+        except Exception:
+            # The record must never hold a node.
+            log.exception("could not keep the journal of %s", node.name)
+            return change
 
     @asynccontextmanager
     async def following(self) -> AsyncIterator[None]:

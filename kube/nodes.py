@@ -11,8 +11,14 @@ from models.node_change import NodeChange
 
 
 class NodeStore:
-    def __init__(self, api: Api, cache: Cache) -> None:
-        self._api, self._cache = api, cache
+    def __init__(
+        self,
+        api: Api,
+        cache: Cache,
+        amend: Callable[[Node, NodeChange], NodeChange] = lambda _, change: change,
+    ) -> None:
+        """`amend` may add to each change that is about to be written."""
+        self._api, self._cache, self._amend = api, cache, amend
 
     async def fetch(self, name: str) -> Node | None:
         raw = await self._api.get(paths.node(name))
@@ -34,7 +40,8 @@ class NodeStore:
         """Returns the node afterwards, or None if it is gone. A conflict repeats the decision."""
         while node:
             change = decide(node)
-            patch = change.patch_for(node) if change else None
+            news = change and (change.patch_for(node) or change.command or change.step_of)
+            patch = self._amend(node, change).patch_for(node) if change and news else None
             if patch is None:
                 return node
             try:

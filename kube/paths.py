@@ -10,6 +10,7 @@ OUR_PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 OUR_JOBS = f"/apis/batch/v1/namespaces/{NAMESPACE}/jobs"
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 NODE_ROLLOUTS = f"/apis/{GROUP}/{VERSION}/{PLURAL}"
+NODE_OPERATIONS = f"/apis/{GROUP}/{VERSION}/nodeoperations"
 ALL_PODS = "/api/v1/pods"
 
 

@@ -60,7 +60,7 @@ def install_engine_kinds(api: Api) -> None:
         manifest["metadata"]["annotations"] |= release
         manifest["metadata"]["labels"] = {names.MANAGED_BY: "Helm"}
         api.apply(manifest)
-    while api.find(names.ROLLOUTS) is None:
+    while api.find(names.ROLLOUTS) is None or api.find(names.OPERATIONS) is None:
         time.sleep(0.05)
 
 

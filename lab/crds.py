@@ -55,6 +55,10 @@ JOB_SET = Definition("jobset.x-k8s.io", "JobSet", "jobsets", ("v1alpha2",))
 RAY_CLUSTER = Definition("ray.io", "RayCluster", "rayclusters")
 RAY_JOB = Definition("ray.io", "RayJob", "rayjobs")
 PYTORCH_JOB = Definition("kubeflow.org", "PyTorchJob", "pytorchjobs")
+ENGINE_KINDS = (
+    Definition("gpurefit.dev", "NodeRollout", "noderollouts", ("v1alpha1",), namespaced=False),
+    Definition("gpurefit.dev", "NodeOperation", "nodeoperations", ("v1alpha1",), namespaced=False),
+)
 
 
 def install(api: Api, *definitions: Definition) -> None:
@@ -67,10 +71,11 @@ def install(api: Api, *definitions: Definition) -> None:
             time.sleep(0.05)
 
 
-def remove(api: Api, definition: Definition) -> None:
-    api.delete(f"{DEFINITIONS}/{definition.name}")
-    while api.find(f"{DEFINITIONS}/{definition.name}"):
-        time.sleep(0.05)
+def remove(api: Api, definition: Definition, *more: Definition) -> None:
+    for each in (definition, *more):
+        api.delete(f"{DEFINITIONS}/{each.name}")
+        while api.find(f"{DEFINITIONS}/{each.name}"):
+            time.sleep(0.05)
 
 
 def installed_collections(api: Api) -> tuple[str, ...]:

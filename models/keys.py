@@ -3,6 +3,8 @@
 NAMESPACE = "gpurefit"
 TASK_QUEUE = "gpurefit"
 WAIT_QUEUE = "gpurefit-waits"
+# The memo that says who started a workflow, and why.
+SIGNATURE = "signature"
 
 FIELD_MANAGER = "gpurefit"
 """The API server takes it from our User-Agent."""
@@ -17,6 +19,8 @@ ROLLOUTS_KEY = "rollouts.json"
 SCHEDULED = "scheduled-"
 # A key of its own, so that kubectl can stop the engine without editing JSON.
 STOP_KEY = "stop"
+# Followed by a command to the whole engine: the keys that say who last gave it.
+LAST_COMMAND = "last-"
 
 # The chart's headless Service, through which the pods of one benchmark find each other.
 BENCHMARK_SERVICE = "gpurefit-benchmarks"
@@ -41,6 +45,8 @@ HOLD = "gpurefit/hold"
 # "<boot ID> <reason>": pods cannot start on the node. It is a fault for as long as that boot lasts.
 SUSPECT = "gpurefit/suspect"
 HISTORY = "gpurefit/history"
+# The operation under way, and those that have yet to be stored as NodeOperations.
+JOURNAL = "gpurefit/journal"
 INCIDENT = "gpurefit/incident"
 ALERTS = "gpurefit/alerts"
 # Which parts its GPUs were at the latest probe.
@@ -72,6 +78,16 @@ MANAGED_BY = "app.kubernetes.io/managed-by"
 KEEP_FAILED = "gpurefit/keep-failed"
 # On a ConfigMap that holds evidence.
 EVIDENCE = "gpurefit/evidence"
+
+# On a ConfigMap that says why a rollout left nodes out.
+LEFT_OUT = "gpurefit/left-out"
+
+# Labels of a NodeOperation.
+OPERATION_NODE = "gpurefit/node"
+OPERATION_ROLLOUT = "gpurefit/rollout"
+OPERATION_CAUSE = "gpurefit/cause"
+# The day in UTC, as 20270116, which a selector can compare. An unfinished one lacks it.
+OPERATION_FINISHED = "gpurefit/finished"
 
 # On a NodeRollout.
 APPROVE = "gpurefit/approve"

@@ -6,6 +6,7 @@ from typing import Any
 
 from models import keys
 from models.cluster.node import Node, Taint
+from models.signature import SignedCommand
 from models.values import plain_line
 
 # The node controller would make it follow the cordon, in a write of its own that collides with our next.
@@ -20,6 +21,21 @@ class NodeChange:
     annotations: Mapping[str, str | None] = field(default_factory=dict)
     taints: Mapping[str, Taint | None] = field(default_factory=dict)
     unschedulable: bool | None = None
+    command: SignedCommand | None = None
+    """For the record: what a person said to bring it about."""
+    step_of: str = ""
+    """For the record: what the step that it begins installs or measures."""
+
+    def applied_to(self, node: Node) -> Node:
+        """With the new labels and annotations only."""
+
+        def merged(old: Mapping[str, str], new: Mapping[str, str | None]) -> dict[str, str]:
+            return {key: value for key, value in {**old, **new}.items() if value is not None}
+
+        fields = {name: getattr(node, name) for name in Node.model_fields}
+        fields["labels"] = merged(node.labels, self.labels)
+        fields["annotations"] = merged(node.annotations, self.annotations)
+        return Node.model_construct(**fields)
 
     def patch_for(self, node: Node) -> dict[str, Any] | None:
         labels = {key: value for key, value in self.labels.items() if node.labels.get(key) != value}

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from models.incident import Remedy
 from models.policy.notify import Topic
+from models.signature import SignedCommand
 from models.values import Duration, Input, Name, NodeName, Record, Text
 
 Rung = Literal["recheck", "test", "reset", "reboot", "power-cycle", "replace"]
@@ -26,6 +27,11 @@ class RemediationSpec(Input):
 class RepairRequest(Record):
     spec: RemediationSpec
     token: str
+
+
+class Approval(Record):
+    node: str
+    command: SignedCommand
 
 
 class Prescription(Record):

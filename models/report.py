@@ -1,12 +1,15 @@
-"""What `upgrade report` answers."""
+"""What `upgrade report` and `node history` answer."""
 
 from datetime import datetime
 from typing import Literal
 
-from models.history import Outcome
+from models.gpu import PastIncident
+from models.history import HistoryEntry, Outcome
 from models.measurement import BenchmarkResult
+from models.operation import Operation
 from models.plan import JobHit
-from models.upgrade import Phase
+from models.signature import SignedCommand
+from models.upgrade import Phase, Planned
 from models.values import Duration, Record
 
 NodeOutcome = (
@@ -61,3 +64,26 @@ class Report(Record):
     racks: dict[str, list[str]] = {}
     warnings: list[str] = []
     benchmarks: list[BenchmarkResult] = []
+    jobs_hit: list[JobHit] = []
+    """The jobs that its drains have interrupted, each once."""
+    gpu_hours_lost: float = 0
+    """The sum for those jobs."""
+    planned: Planned | None = None
+    """What the plan foresaw at its start. Release 0.1.0 did not keep that."""
+    deadline_missed: bool = False
+    commands: list[SignedCommand] = []
+
+
+class NodeHistory(Record):
+    node: str
+    deleted: bool = False
+    history: list[HistoryEntry]
+    """Its last claims, oldest first."""
+    output: dict[str, dict[str, str]]
+    """By claim and task, what the failed tasks printed."""
+    incidents: list[PastIncident]
+    operations: list[Operation] = []
+    """Each time that a node of this name was out of service, oldest first."""
+    evidence: str | None = None
+    """The ConfigMap with the latest that is still kept."""
+    warnings: list[str] = []

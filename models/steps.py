@@ -14,6 +14,7 @@ from models.policy import Policy
 from models.policy.host import Vendor
 from models.policy.steps import Reboot
 from models.repair import Prescription, Rung
+from models.signature import Signature, SignedCommand
 from models.spec import StepSpec, StepSpecs, goal_of, unless_given
 from models.upgrade import Command, UpgradeSpec, UpgradeStatus
 from models.values import Duration, Input, Name, NodeName, Record, Text, Version
@@ -70,6 +71,8 @@ class Ticket(Record):
     """Those to run under this claim, each with its team of nodes. A benchmark of one node has none."""
     gives_way: bool = unless_given(False)
     """Whether it is a test that evicts nothing, and ends when a job wants the node."""
+    command: SignedCommand | None = unless_given(None)
+    """What a person asked of this one node."""
 
 
 class NodeUpgradeSpec(Input):
@@ -131,6 +134,12 @@ class MaintenanceSpec(Input):
     action: Literal["drain", "reboot", "hold", "release"]
     reason: Text = Field(default="", max_length=300)
     """Shown on the node."""
+
+
+class SignedMaintenance(MaintenanceSpec):
+    """A worker of release 0.1.0 cannot read one with a command, and so leaves it to a later one."""
+
+    command: SignedCommand | None = unless_given(None)
 
 
 class ClaimRequest(Record):
@@ -220,6 +229,8 @@ class Commands(Record):
     commands: list[Command] = []
     source: str | None = None
     """The UID of the NodeRollout that started the workflow."""
+    signatures: dict[str, Signature] = unless_given({})
+    """By command, with `start` among them."""
 
 
 class Survey(Record):

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from models.measurement import BenchmarkResult
+from models.signature import SignedCommand
 from models.soak import SoakCheck
 from models.spec import Canary as Canary
 from models.spec import UpgradeSpec as UpgradeSpec
@@ -26,6 +27,7 @@ Phase = Literal[
     "rolled-back",
     "released",
 ]
+_LATEST_COMMANDS = 11
 FINAL_PHASES = ("completed", "incomplete", "aborted", "rolled-back", "released")
 UNKNOWN_START = datetime(2000, 1, 1, tzinfo=UTC)
 """The `first_start` of a record that was rebuilt."""
@@ -87,6 +89,17 @@ class Source(Record):
     """The last that was obeyed. A worker whose cache shows an older one must not act on it."""
 
 
+class Planned(Record):
+    """What the plan foresaw when the rollout began."""
+
+    finish: datetime
+    nodes: int
+    """Those that it was to take."""
+    blocked: int
+    jobs: int
+    gpu_hours: float
+
+
 class UpgradeRecord(Record):
     """The ledger's entry for an upgrade.
 
@@ -141,6 +154,9 @@ class UpgradeRecord(Record):
     source: Source | None = None
     concerns: list[str] | None = None
     """A short name for each measured result that it has paused for. None pauses it twice."""
+    commands: list[SignedCommand] | None = None
+    """Its start, and the latest commands since."""
+    planned: Planned | None = None
 
     @property
     def in_canary(self) -> bool:
@@ -164,6 +180,10 @@ class UpgradeRecord(Record):
     def with_pause(self, reason: str, now: datetime, *, itself: bool) -> "UpgradeRecord":
         since = self.paused_at if self.paused else now
         return self.model_copy(update={"paused": reason, "paused_itself": itself, "paused_at": since})
+
+    def with_command(self, command: SignedCommand) -> "UpgradeRecord":
+        given = [*(self.commands or ()), command]
+        return self.model_copy(update={"commands": given[:1] + given[1:][-_LATEST_COMMANDS:]})
 
     @property
     def deadline(self) -> datetime | None:

@@ -1,13 +1,25 @@
-"""The CustomResourceDefinition of NodeRollout, from the models of its spec and its status."""
+"""The CustomResourceDefinitions of NodeRollout and NodeOperation."""
 
 import yaml
 
-from models.cluster.node_rollout import GROUP, PLURAL, VERSION, NodeRolloutStatus
+from models.cluster.node_rollout import GROUP, VERSION, NodeRolloutStatus
 from models.upgrade import UpgradeSpec
 from tools.schemas import Schema, schema_of
 
 # The worker checks the rest, and its status explains a mistake better than a pattern does.
 _KEPT = ("type", "description", "enum", "required", "minimum")
+Columns = tuple[tuple[str, str, str, int], ...]
+_OPERATION_COLUMNS = (
+    ("Node", "string", ".spec.node", 0),
+    ("Cause", "string", ".spec.cause", 0),
+    ("Outcome", "string", ".spec.outcome", 0),
+    ("By", "string", ".spec.commands[0].by", 0),
+    ("Started", "date", ".spec.startedAt", 0),
+    ("Finished", "date", ".spec.finishedAt", 0),
+    ("Rollout", "string", ".spec.rollout", 1),
+    ("Reason", "string", ".spec.commands[0].reason", 1),
+    ("Message", "string", ".spec.message", 1),
+)
 _COLUMNS = (
     ("Goal", "string", ".status.goal", 0),
     ("Phase", "string", ".status.phase", 0),
@@ -18,7 +30,14 @@ _COLUMNS = (
 )
 
 
-def node_rollout_definition() -> str:
+def definitions() -> str:
+    text = yaml.safe_dump_all([_node_rollout(), _node_operation()], sort_keys=False, width=120)
+    # `helm upgrade --reuse-values` from release 0.1.0 brings no `crds`.
+    wanted = "{{- if or (not .Values.crds) .Values.crds.install }}"
+    return "\n".join(["{{- /* Written by `make generate`. */}}", wanted, text + "{{- end }}\n"])
+
+
+def _node_rollout() -> Schema:
     spec, status = (
         _structural(schema, schema["$defs"])
         for schema in (schema_of(UpgradeSpec), schema_of(NodeRolloutStatus))
@@ -38,29 +57,38 @@ def node_rollout_definition() -> str:
     }
     # Flux takes an object without a status for healthy.
     status["default"] = {"observedGeneration": -1}
+    schema = {
+        "description": "Upgrades, reboots or drains a set of GPU nodes, once.",
+        "properties": {"spec": spec, "status": status},
+    }
+    return _definition("NodeRollout", schema, _COLUMNS, subresources={"status": {}})
+
+
+def _node_operation() -> Schema:
+    # Without a schema a newer worker loses no field, and as one atom the spec adds no managed fields.
+    spec = {"type": "object", "x-kubernetes-preserve-unknown-fields": True, "x-kubernetes-map-type": "atomic"}
+    schema = {"description": "One time that a GPU node was out of service.", "properties": {"spec": spec}}
+    return _definition("NodeOperation", schema, _OPERATION_COLUMNS)
+
+
+def _definition(kind: str, schema: Schema, columns: Columns, **more: Schema) -> Schema:
     version = {
         "name": VERSION,
         "served": True,
         "storage": True,
-        "subresources": {"status": {}},
+        **more,
         "additionalPrinterColumns": [
-            {"name": name, "type": kind, "jsonPath": path, "priority": priority}
-            for name, kind, path, priority in _COLUMNS
+            {"name": name, "type": form, "jsonPath": path, "priority": priority}
+            for name, form, path, priority in columns
         ],
-        "schema": {
-            "openAPIV3Schema": {
-                "description": "Upgrades, reboots or drains a set of GPU nodes, once.",
-                "type": "object",
-                "required": ["spec"],
-                "properties": {"spec": spec, "status": status},
-            }
-        },
+        "schema": {"openAPIV3Schema": {"type": "object", "required": ["spec"], **schema}},
     }
-    definition = {
+    singular = kind.lower()
+    return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {
-            "name": f"{PLURAL}.{GROUP}",
+            "name": f"{singular}s.{GROUP}",
             "annotations": {
                 "helm.sh/resource-policy": "keep",
                 "argocd.argoproj.io/sync-options": "Delete=false,Prune=false",
@@ -70,18 +98,14 @@ def node_rollout_definition() -> str:
             "group": GROUP,
             "scope": "Cluster",
             "names": {
-                "kind": "NodeRollout",
-                "plural": PLURAL,
-                "singular": "noderollout",
+                "kind": kind,
+                "plural": f"{singular}s",
+                "singular": singular,
                 "categories": ["gpurefit"],
             },
             "versions": [version],
         },
     }
-    text = yaml.safe_dump(definition, sort_keys=False, width=120)
-    # `helm upgrade --reuse-values` from release 0.1.0 brings no `crds`.
-    wanted = "{{- if or (not .Values.crds) .Values.crds.install }}"
-    return "\n".join(["{{- /* Written by `make generate`. */}}", wanted, text + "{{- end }}\n"])
 
 
 def _structural(schema: Schema, definitions: dict[str, Schema]) -> Schema:

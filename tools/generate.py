@@ -5,7 +5,7 @@ from pathlib import Path
 
 from models.policy import Policy
 from tools.chart_schema import values_schema
-from tools.crds import node_rollout_definition
+from tools.crds import definitions
 from tools.dashboard import dashboard
 from tools.policy_reference import policy_reference
 from tools.schemas import schema_of, workflow_inputs
@@ -23,7 +23,7 @@ def derived_files() -> dict[Path, str]:
         CHART / "dashboards" / "gpurefit.json": dashboard(),
     }
     files = {path: json.dumps(document, indent=2) + "\n" for path, document in documents.items()}
-    files[CHART / "templates" / "crds.yaml"] = node_rollout_definition()
+    files[CHART / "templates" / "crds.yaml"] = definitions()
     return files | {ROOT / "docs" / "policy.md": policy_reference(policy)}
 
 

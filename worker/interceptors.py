@@ -94,8 +94,8 @@ class _Workflow(worker.WorkflowInboundInterceptor):
         return await super().execute_workflow(input)
 
     async def handle_signal(self, input: worker.HandleSignalInput) -> None:
-        # None of our signals takes input, but people send `{}` out of habit.
-        input.args = []
+        # A signal takes a signature at most, and anything more would fail the workflow's task.
+        input.args = input.args[:1]
         await super().handle_signal(input)
 
 

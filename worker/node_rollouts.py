@@ -21,7 +21,14 @@ from models.upgrade import UpgradeSpec
 from scheduler.fleet.gates import may_write
 from scheduler.reports.node_rollout import shown_status, status_of
 from scheduler.rollout.admission import start_refusal
-from scheduler.rollout.node_rollouts import deletion_step, followed, has_started, record_of, spec_of
+from scheduler.rollout.node_rollouts import (
+    deletion_step,
+    followed,
+    has_started,
+    record_of,
+    signature_of,
+    spec_of,
+)
 from worker.starting import RPC_PATIENCE, start
 from worker.surprises import surviving
 
@@ -98,7 +105,7 @@ class NodeRollouts:
         try:
             if (item.uid, item.generation) not in self._started:
                 with suppress(WorkflowAlreadyStartedError):
-                    await self._open(spec, memo={"source": item.uid})
+                    await self._open(spec, memo={"source": item.uid, keys.SIGNATURE: signature_of(item)})
                 self._started[item.uid, item.generation] = now()
             workflow = self._temporal.get_workflow_handle(keys.upgrade_id(item.name))
             if (await workflow.describe(rpc_timeout=RPC_PATIENCE)).status == WorkflowExecutionStatus.FAILED:
@@ -113,7 +120,7 @@ class NodeRollouts:
         record = record_of(await self._cluster.ledger.fetch(), item)
         step = deletion_step(self._cluster.snapshot, record)
         if record and step == "release":
-            await self._open(record.spec, signal="release")
+            await self._open(record.spec, {keys.SIGNATURE: signature_of(item)}, "release")
         if step != "go" or (record is None and await self._is_starting(item)):
             return False
         if keys.FINALIZER in item.finalizers:
@@ -138,7 +145,7 @@ class NodeRollouts:
         )
 
     async def _open(
-        self, spec: UpgradeSpec, memo: dict[str, str] | None = None, signal: str | None = None
+        self, spec: UpgradeSpec, memo: dict[str, object] | None = None, signal: str | None = None
     ) -> None:
         workflow_id, summary = keys.upgrade_id(spec.name), f"To {spec.goal.words}"
         await start(self._temporal, "DriverUpgrade", spec, workflow_id, summary, memo=memo, signal=signal)

@@ -35,6 +35,8 @@ from worker.new_nodes import gate_new_nodes
 from worker.node_rollouts import follow_node_rollouts
 from worker.notifier import notify
 from worker.pod_watcher import PodWatcher
+from worker.pruner import prune_record
+from worker.recorder import record_operations
 from worker.repair_starter import RepairStarter
 from worker.restorer import restore
 from worker.scheduled_tests import start_scheduled_tests
@@ -91,6 +93,8 @@ WATCHERS: list[Callable[[Cluster, Client], Coroutine[None, None, None]]] = [
     follow_node_rollouts,
     start_scheduled_tests,
     gate_new_nodes,
+    record_operations,
+    prune_record,
 ]
 
 # The sandbox imports `workflows` anew for each run, and refuses the clock and random numbers there. Our other

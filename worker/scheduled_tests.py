@@ -11,6 +11,7 @@ from activities.base import now
 from kube.cache import NO_NODE
 from kube.cluster import Cluster
 from models import keys
+from models.signature import Signature
 from models.upgrade import UpgradeSpec
 from scheduler.rollout.admission import start_refusal
 from scheduler.rollout.scheduled_tests import due_tests
@@ -47,4 +48,6 @@ async def _start(cluster: Cluster, temporal: Client, spec: UpgradeSpec) -> None:
         log.warning("test %s cannot start: %s", spec.name, refusal)
         return
     with suppress(WorkflowAlreadyStartedError):
-        await start(temporal, "DriverUpgrade", spec, keys.upgrade_id(spec.name), spec.goal.heading(spec.name))
+        memo = {keys.SIGNATURE: Signature(by="the policy's testing.schedules")}
+        summary = spec.goal.heading(spec.name)
+        await start(temporal, "DriverUpgrade", spec, keys.upgrade_id(spec.name), summary, memo=memo)

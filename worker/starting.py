@@ -1,5 +1,6 @@
 """Starts the workflows that the worker's watchers decide on."""
 
+from collections.abc import Mapping
 from datetime import timedelta
 
 from temporalio.client import Client
@@ -18,7 +19,7 @@ async def start(
     workflow_id: str,
     summary: str,
     *,
-    memo: dict[str, str] | None = None,
+    memo: Mapping[str, object] | None = None,
     signal: str | None = None,
 ) -> None:
     """Raises WorkflowAlreadyStartedError if it runs, unless a signal is given."""
@@ -31,5 +32,6 @@ async def start(
         static_summary=summary,
         memo=memo,
         start_signal=signal,
+        start_signal_args=[memo[keys.SIGNATURE]] if signal and memo else [],
         rpc_timeout=RPC_PATIENCE,
     )

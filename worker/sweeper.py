@@ -31,6 +31,7 @@ from scheduler.claims.marks import tidy
 from scheduler.claims.recovery import mirrored_claims
 from scheduler.claims.stalls import leftover_tasks, moot_stalls, stall_unshown
 from scheduler.fleet.gates import may_write
+from scheduler.reports.left_out import outlived
 from scheduler.rollout.advance import terminated
 from scheduler.rollout.sharing import kept_in_vain
 from scheduler.rollout.taints import tainted_by
@@ -187,6 +188,8 @@ class Sweeper:
             ):
                 async with self._guarded():
                     await cluster.api.delete(f"{paths.OUR_CONFIGMAPS}/{kept.name}")
+        for name in outlived(cluster.snapshot, cluster.ledger.cached):
+            await cluster.api.delete(f"{paths.OUR_CONFIGMAPS}/{name}")
 
     def _old(self, since: datetime) -> bool:
         """A claim is made a moment before its workflow starts."""

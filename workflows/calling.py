@@ -14,6 +14,7 @@ from temporalio.exceptions import TimeoutError as ActivityTimeout
 from activities.errors import Abandoned, Failed, Faulted, Halted, Refused, Withdrawn
 from models import keys
 from models.document import InputError, read_document
+from models.signature import Signature, read_signature
 
 Model = TypeVar("Model", bound=BaseModel)
 Argument = TypeVar("Argument")
@@ -32,6 +33,11 @@ def read_input(model: type[Model], request: RawValue) -> Model:
         return read_document(model, request.payload.data)
     except InputError as error:
         raise Refused(str(error)) from None
+
+
+def starter() -> Signature:
+    """The signature of whoever started this run."""
+    return read_signature(workflow.memo_value(keys.SIGNATURE, None))
 
 
 async def call(

@@ -14,9 +14,10 @@ from activities.errors import Refused
 from activities.rollout.readings import SurveyActivities
 from activities.rollout.turns import RolloutActivities
 from models import keys
+from models.signature import Signature, read_signature
 from models.steps import Commands, NodeUpgradeSpec, Ticket, Turn
 from models.upgrade import Command, UpgradeSpec, UpgradeStatus
-from workflows.calling import HEARTBEAT_TIMEOUT, call, read_input
+from workflows.calling import HEARTBEAT_TIMEOUT, call, read_input, starter
 
 _EVENTS_PER_RUN = 4000
 
@@ -30,6 +31,7 @@ class DriverUpgrade:
         self._started: list[str] = []
         self._commands: list[Command] = []
         self._commands_seen = 0
+        self._signatures: dict[str, Signature] = {}
 
     @workflow.run
     async def run(self, request: RawValue) -> UpgradeStatus:
@@ -91,56 +93,59 @@ class DriverUpgrade:
     async def _hand_over_commands(self, *, begin: bool = False) -> None:
         commands = list(self._commands)
         request = Commands(spec=self.spec, commands=commands)
+        request.signatures, self._signatures = self._signatures, {}
         if begin:
+            request.signatures = {"start": starter()} | request.signatures
             request.source = workflow.memo_value("source", None, type_hint=str)
             await call(RolloutActivities.begin_upgrade, request, waits=True, summary="preflight")
         else:
             await call(RolloutActivities.steer_upgrade, request, waits=True, summary=", ".join(commands))
         del self._commands[: len(commands)]
 
-    def _obey(self, command: Command) -> None:
+    def _obey(self, command: Command, signature: object) -> None:
         self._commands.append(command)
         self._commands_seen += 1
+        self._signatures[command] = read_signature(signature)
 
     @workflow.signal
-    def pause(self) -> None:
+    def pause(self, signature: object = None) -> None:
         """Start no more nodes. Those in progress finish, and those that were cordoned early return."""
-        self._obey("pause")
+        self._obey("pause", signature)
 
     @workflow.signal
-    def resume(self) -> None:
+    def resume(self, signature: object = None) -> None:
         """Go on, accepting the failures so far."""
-        self._obey("resume")
+        self._obey("resume", signature)
 
     @workflow.signal
-    def promote(self) -> None:
+    def promote(self, signature: object = None) -> None:
         """End the canary and its soak now."""
-        self._obey("promote")
+        self._obey("promote", signature)
 
     @workflow.signal
-    def abort(self) -> None:
+    def abort(self, signature: object = None) -> None:
         """Stop for good. Untouched nodes return, half-changed ones are quarantined."""
-        self._obey("abort")
+        self._obey("abort", signature)
 
     @workflow.signal
-    def retry(self) -> None:
+    def retry(self, signature: object = None) -> None:
         """Take the failed nodes again, and go on."""
-        self._obey("retry")
+        self._obey("retry", signature)
 
     @workflow.signal
-    def rollback(self) -> None:
+    def rollback(self, signature: object = None) -> None:
         """Take every node that this upgrade changed back to the version it had."""
-        self._obey("rollback")
+        self._obey("rollback", signature)
 
     @workflow.signal
-    def approve(self) -> None:
+    def approve(self, signature: object = None) -> None:
         """Let it take the nodes that it selects now."""
-        self._obey("approve")
+        self._obey("approve", signature)
 
     @workflow.signal
-    def release(self) -> None:
+    def release(self, signature: object = None) -> None:
         """Validate and return the nodes that a drain holds."""
-        self._obey("release")
+        self._obey("release", signature)
 
     @workflow.query
     def status(self) -> UpgradeStatus | None:

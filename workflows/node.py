@@ -22,8 +22,9 @@ from activities.rollout.install import InstallActivities
 from models.history import Outcome
 from models.ledger import Purpose
 from models.measurement import Stage
+from models.signature import SignedCommand
 from models.steps import ClaimRequest, NodeStatus, Release, Step, StepDetails, Ticket, Validated
-from workflows.calling import Argument, Result, call, call_brief
+from workflows.calling import Argument, Result, call, call_brief, starter
 
 # A step judges its own deadline. This is for the step that cannot, having no worker or no cluster.
 _OUTAGE_ALLOWANCE = timedelta(hours=1)
@@ -54,10 +55,10 @@ class NodeWorkflow:
         return await call(ClaimActivities.claim, request, waits=True, summary=f"wait for a claim on {node}")
 
     @asynccontextmanager
-    async def holding(self, ticket: Ticket) -> AsyncIterator[None]:
+    async def holding(self, ticket: Ticket, command: SignedCommand | None = None) -> AsyncIterator[None]:
         """Ends the claim on exit: the node returns, or is quarantined if it is changed and unproven."""
         self.ticket, self.progress.node, self.progress.reason = ticket, ticket.node, ""
-        cancelled = False
+        ticket.command, cancelled = command, False
         try:
             yield
         except Withdrawn as error:
@@ -72,6 +73,12 @@ class NodeWorkflow:
         await self._release()
         if cancelled:
             raise asyncio.CancelledError
+
+    def asked(self, command: str, reason: str = "") -> SignedCommand:
+        """What the person who started this workflow said."""
+        signed = starter()
+        given = signed.model_copy(update={"reason": reason or signed.reason})
+        return given.on(command, workflow.info().workflow_start_time)
 
     def conclude(self, outcome: Outcome, reason: str = "") -> None:
         self.progress.outcome, self.progress.reason = outcome, reason

@@ -5,7 +5,7 @@ from temporalio.common import RawValue
 
 from activities.node.hold import HoldActivities
 from models.history import Outcome
-from models.steps import MaintenanceSpec, NodeStatus
+from models.steps import MaintenanceSpec, NodeStatus, SignedMaintenance
 from workflows.calling import call, read_input
 from workflows.node import NodeWorkflow
 
@@ -15,14 +15,16 @@ class NodeMaintenance(NodeWorkflow):
     @workflow.run
     async def run(self, request: RawValue) -> NodeStatus:
         spec = read_input(MaintenanceSpec, request)
-        spec = spec.model_copy(update={"reason": spec.reason or f"{spec.action} requested by a person"})
+        command = self.asked(spec.action, spec.reason)
+        spec = spec.model_copy(update={"reason": command.reason or f"{spec.action} requested by a person"})
+        hold = SignedMaintenance(**dict(spec), command=command if command.by else None)
 
-        if spec.action == "hold" and not await call(HoldActivities.mark_hold, spec):
+        if spec.action == "hold" and not await call(HoldActivities.mark_hold, hold):
             return self.settled(spec, Outcome.HELD, "it stays cordoned when its present owner is done")
-        if spec.action == "release" and not await call(HoldActivities.unmark_hold, spec):
+        if spec.action == "release" and not await call(HoldActivities.unmark_hold, hold):
             return self.settled(spec, Outcome.RELEASED, "it is neither held nor quarantined now")
 
-        async with self.holding(await self.claim(spec.node, "maintenance")):
+        async with self.holding(await self.claim(spec.node, "maintenance"), command):
             match spec.action:
                 case "hold":
                     await self.cordon()

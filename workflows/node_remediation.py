@@ -14,7 +14,8 @@ from activities.remediation.remedies import RemedyActivities
 from activities.remediation.rule_tests import RepairTestActivities
 from models import keys
 from models.history import Outcome
-from models.repair import Prescription, RemediationSpec, RepairRequest
+from models.repair import Approval, Prescription, RemediationSpec, RepairRequest
+from models.signature import Signature, read_signature
 from models.steps import NodeStatus, Ticket
 from workflows.calling import call, read_input
 from workflows.node import QUEUED, NodeWorkflow
@@ -32,7 +33,7 @@ class NodeRemediation(NodeWorkflow):
 
         # Physical work can take days, so the claim is given up meanwhile and a new one awaited.
         while ticket := await self.await_turn(spec):
-            async with self.holding(ticket):
+            async with self.holding(ticket, None if spec.incident else self.asked("remediate", spec.reason)):
                 if ticket.claim.by_person:
                     await self.prepare()
                 await self.cordon()
@@ -44,10 +45,16 @@ class NodeRemediation(NodeWorkflow):
         return self.result()
 
     @workflow.signal
-    async def approve(self) -> None:
+    async def approve(self, signature: object = None) -> None:
         """Let the repair start, or go on after physical work."""
         # From the ID, because a signal can be handled before the input has been read.
-        await call(IncidentActivities.approve_repair, workflow.info().workflow_id.partition("/")[2])
+        node, signed = workflow.info().workflow_id.partition("/")[2], read_signature(signature)
+        approval = (
+            Approval(node=node, command=signed.on("approve", workflow.now()))
+            if signed != Signature()
+            else node
+        )
+        await call(IncidentActivities.approve_repair, approval)
 
     async def await_turn(self, spec: RemediationSpec) -> Ticket | None:
         self.progress = NodeStatus(node=spec.node, step="waiting", reason=QUEUED)

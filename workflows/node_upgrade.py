@@ -28,7 +28,7 @@ class NodeUpgrade(NodeWorkflow):
             raise Refused("ticket: it is for another node or version")
         ticket = spec.ticket or await self.claim(spec.node, "upgrade", spec.goal, spec.name)
 
-        async with self.holding(ticket):
+        async with self.holding(ticket, None if spec.ticket else self.asked("upgrade")):
             if spec.goal == DRAIN:
                 await self.drain_and_hold(keys.drain_hold(ticket.claim.upgrade or ""))
             elif spec.goal == RELEASE:

@@ -26,12 +26,13 @@ async def begin_change(
     *,
     kubelet_may_be_dead: bool = False,
     refusal: Callable[[Node], str | None] = lambda _: None,
+    of: str = "",
 ) -> Node:
     """Proves the node empty, and marks it as changed, so that it cannot return without a validation."""
     node = await prove_empty(claimed, kubelet_may_be_dead=kubelet_may_be_dead)
     if reason := refusal(node):
         raise Withdrawn(reason)
-    return await claimed.enter(state, message, NodeChange(annotations={keys.CHANGED: "true"}))
+    return await claimed.enter(state, message, NodeChange(annotations={keys.CHANGED: "true"}, step_of=of))
 
 
 @asynccontextmanager

@@ -10,6 +10,7 @@ from activities.base import Activities, now
 from activities.claimed import ClaimedNode
 from activities.errors import Failed, Withdrawn
 from activities.node.distant_pods import DistantPods
+from activities.node.jobs_hit import noting_jobs
 from activities.node.pending_commands import await_commands
 from activities.node.stopping import Stopper
 from kube import paths
@@ -149,7 +150,8 @@ class Drain:
         self._wake_at += [verdict.wake_at, now() + RETRY_REFUSED if unwatched else None]
         if verdict.barrier != Barrier():
             await claimed.change(lambda _: _raising(verdict.barrier))
-        await asyncio.gather(*map(self._give_notice, verdict.notify), *map(self._ask, verdict.removals))
+        async with noting_jobs(claimed, verdict, state):
+            await asyncio.gather(*map(self._give_notice, verdict.notify), *map(self._ask, verdict.removals))
         left = verdict.waiting_for(state)
         if left and verdict.is_blocked(state) and now() >= self._show_at and node.reason != left[:600]:
             await claimed.event(node, "DrainBlocked", left, warning=True)
@@ -172,7 +174,7 @@ class Drain:
             if not (verdict.suspensions or verdict.surges):
                 return verdict
             # Nothing makes two suspensions under one PDB wait for each other, as two evictions would.
-            async with cluster.changing_workloads:
+            async with noting_jobs(self._claimed, verdict, self._state), cluster.changing_workloads:
                 verdict = judge_drain(cluster.snapshot, cluster.policy, node, now(), self._state, pods=pods)
                 await stopper.carry_out(verdict)
 
@@ -230,7 +232,8 @@ class Drain:
             raise Failed(f"the drain timed out: {left}")
         message = f"deleting {first_few([each.pod.key for each in forced])}: drain.forceAfterTimeout is set"
         await claimed.event(await claimed.current(), "DrainForced", message, warning=True)
-        await asyncio.gather(*map(self._remove, forced))
+        async with noting_jobs(claimed, self._verdict, self._state):
+            await asyncio.gather(*map(self._remove, forced))
         for removal in forced:
             if refusal := self._state.refusals.get(removal.pod.uid):
                 raise Failed(f"the drain timed out, and force failed: {removal.pod.key}: {refusal.message}")

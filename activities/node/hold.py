@@ -9,21 +9,22 @@ from activities.node.claim import node_to_work_on
 from models import keys
 from models.cluster.node import Node
 from models.node_change import NodeChange
-from models.steps import MaintenanceSpec
+from models.steps import MaintenanceSpec, SignedMaintenance
 from scheduler.fleet.node_state import is_parked
 
 
 class HoldActivities(Activities):
     @activity.defn
-    async def mark_hold(self, spec: MaintenanceSpec) -> bool:
+    async def mark_hold(self, spec: SignedMaintenance) -> bool:
         """Returns whether the node still needs our cordon. Whoever has it now will leave it cordoned."""
-        node = await self._change(spec, lambda _: NodeChange(annotations={keys.HOLD: spec.reason}))
+        mark = NodeChange(annotations={keys.HOLD: spec.reason}, command=spec.command)
+        node = await self._change(spec, lambda _: mark)
         return not (node and node.state and node.unschedulable)
 
     @activity.defn
-    async def unmark_hold(self, spec: MaintenanceSpec) -> bool:
+    async def unmark_hold(self, spec: SignedMaintenance) -> bool:
         """Returns whether the node is parked. Then it keeps its mark until it has been validated."""
-        unmark = NodeChange(annotations={keys.HOLD: None, keys.SLOW: None})
+        unmark = NodeChange(annotations={keys.HOLD: None, keys.SLOW: None}, command=spec.command)
         node = await self._change(spec, lambda node: None if is_parked(node) else unmark)
         return node is not None and is_parked(node)
 

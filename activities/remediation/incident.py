@@ -17,7 +17,7 @@ from models.incident import Incident
 from models.ledger import Claim, Ledger
 from models.node_change import NodeChange
 from models.policy.remediation import ONLY_OBSERVING
-from models.repair import RepairRequest
+from models.repair import Approval, RepairRequest
 from models.steps import Ticket
 from scheduler.claims.admission import repair_refusal
 from scheduler.claims.marks import describe
@@ -66,14 +66,17 @@ class IncidentActivities(Activities):
                 await changes.wait(ask_again, await note.show(refusal) if by_person else None)
 
     @activity.defn
-    async def approve_repair(self, name: str) -> None:
+    async def approve_repair(self, name: str | Approval) -> None:
+        name, command = (name, None) if isinstance(name, str) else (name.node, name.command)
+
         def decide(node: Node) -> NodeChange | None:
             if not (node.incident and awaits_repair(node)) or node.state == State.FAULTY:
                 return None
             work_done = node.incident.work_done or node.state == State.AWAITING_WORK
             incident = node.incident.model_copy(update={"approved": True, "work_done": work_done})
             marks = {keys.INCIDENT: incident.model_dump_json(exclude_defaults=True)}
-            return NodeChange({keys.STATE: State.FAULTY}, marks | {keys.REASON: describe(incident)})
+            marks[keys.REASON] = describe(incident)
+            return NodeChange({keys.STATE: State.FAULTY}, marks, command=command)
 
         if may_write(self.cluster.policy):
             await self.cluster.nodes.change(await self.cluster.nodes.fetch(name), decide)

@@ -54,7 +54,9 @@ class InstallActivities(Activities):
         try:
             async with unchanged_if_nothing_runs(claimed, node):
                 message = f"installing driver {version}"
-                node = await begin_change(claimed, State.INSTALLING, message, refusal=refusal_here)
+                node = await begin_change(
+                    claimed, State.INSTALLING, message, refusal=refusal_here, of=f"driver {version}"
+                )
                 await driver_for(self.cluster, node).install(claimed, node, version, step.deadline)
         except NotStarted as error:
             # There is nothing to roll back, and a rollback's pod would fare no better.

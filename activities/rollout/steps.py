@@ -101,7 +101,7 @@ class StepActivities(Activities):
         try:
             async with unchanged_if_nothing_runs(claimed, node):
                 verb = "going back to" if change.undoing else "applying"
-                node = await begin_change(claimed, State.INSTALLING, f"{verb} {change}")
+                node = await begin_change(claimed, State.INSTALLING, f"{verb} {change}", of=str(change))
                 if definition.job:
                     job = NodeJob(claimed, "install", f"{node.boot_id}/{change}")
                     await run_in_job(

@@ -11,6 +11,7 @@ from activities.drivers.target import set_version
 from activities.errors import Refused
 from activities.node.claim import ticket_for
 from activities.rollout.dry_run import try_writes
+from activities.rollout.keeping import keep_reasons, plan_to_keep
 from activities.rollout.soak import check_soak
 from activities.rollout.taints import update_taints
 from activities.rollout.throttle import Throttle
@@ -47,6 +48,7 @@ class RolloutActivities(Activities):
     @activity.defn
     async def begin_upgrade(self, request: Commands) -> None:
         cluster, spec, given_at = self.cluster, request.spec, activity.info().scheduled_time
+        planned = None
 
         def decide(ledger: Ledger) -> Ledger:
             if is_outdated(ledger, spec.name, given_at):
@@ -56,15 +58,24 @@ class RolloutActivities(Activities):
             if refusal := refusal or begin_refusal(snapshot, policy, ledger, spec, commands, given_at):
                 raise Refused(refusal)
             reopening = is_reopening(ledger, spec, commands)
-            return self._commanded(
-                begin(ledger, spec, given_at, reopening=reopening, source=request.source), request
+            source, signature = request.source, request.signatures.get("start")
+            begun = begin(
+                ledger,
+                spec,
+                given_at,
+                reopening=reopening,
+                source=source,
+                signature=signature,
+                planned=planned,
             )
+            return self._commanded(begun, request)
 
         try:
             # The cheap refusals come first, and observe mode must not even try a write.
             ledger = await cluster.ledger.fetch()
             if (entered_now := decide(ledger)) is not ledger:
                 await try_writes(cluster, entered_now, entered_now.upgrades[spec.name])
+                planned = entered_now.upgrades[spec.name].planned or await plan_to_keep(cluster, spec)
             await cluster.ledger.change(decide)
         except KubeError as error:
             if not is_refusal(error, activity.info().attempt):
@@ -127,6 +138,7 @@ class RolloutActivities(Activities):
         stale = await update_taints(cluster, rollout)
         if not rollout.start and rollout.record == cluster.ledger.cached.upgrades.get(spec.name):
             return ledger, rollout
+        await keep_reasons(cluster, rollout)
 
         def decide(ledger: Ledger) -> Ledger:
             nonlocal rollout
@@ -196,9 +208,8 @@ class RolloutActivities(Activities):
 
     def _commanded(self, ledger: Ledger, request: Commands) -> Ledger:
         snapshot, policy = self.cluster.snapshot, self.cluster.policy
-        return apply_commands(
-            snapshot, policy, ledger, request.spec.name, request.commands, activity.info().scheduled_time
-        )
+        name, given_at = request.spec.name, activity.info().scheduled_time
+        return apply_commands(snapshot, policy, ledger, name, request.commands, given_at, request.signatures)
 
     async def _until_enforcing(self) -> None:
         with self.cluster.cache.subscribe() as changes:

@@ -15,7 +15,7 @@ observe:
     - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: *read}
     - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses, podgroups, workloads], verbs: *read}
     - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: *read}
-    - {apiGroups: [gpurefit.dev], resources: [noderollouts], verbs: *read}
+    - {apiGroups: [gpurefit.dev], resources: [noderollouts, nodeoperations], verbs: *read}
     # `doctor` names the admission rules that see our pods.
     - apiGroups: [admissionregistration.k8s.io]
       resources:
@@ -54,6 +54,7 @@ enforce:
     - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create]}
     # Their finalizer and their status.
     - {apiGroups: [gpurefit.dev], resources: [noderollouts, noderollouts/status], verbs: [patch]}
+    - {apiGroups: [gpurefit.dev], resources: [nodeoperations], verbs: [create, patch, delete]}
   namespace:
     # Host tasks and validation Jobs.
     - {apiGroups: [""], resources: [pods], verbs: [create, delete, deletecollection]}

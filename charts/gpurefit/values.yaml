@@ -48,7 +48,7 @@ serviceAccount:
   labels: {}
 
 crds:
-  # Install and upgrade the definition of NodeRollout. An uninstall keeps it, and its objects.
+  # Install and upgrade the definitions of NodeRollout and NodeOperation. An uninstall keeps them, and their objects.
   install: true
 
 rbac:

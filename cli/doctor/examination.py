@@ -8,7 +8,18 @@ from typing import TypeVar
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from cli.doctor import bmcs, detectors, fleet, host_tasks, permissions, rivals, schedules, soak, temporal
+from cli.doctor import (
+    bmcs,
+    detectors,
+    fleet,
+    host_tasks,
+    permissions,
+    record,
+    rivals,
+    schedules,
+    soak,
+    temporal,
+)
 from cli.doctor.finding import Finding
 from cli.doctor.names import Check
 from kube.api import Api, KubeError
@@ -36,6 +47,7 @@ _OF_THE_CLUSTER: dict[Check, Callable[[Cluster], Awaitable[Finding]]] = {
     Check.BMC: bmcs.check_bmcs,
     Check.SOAK: soak.check_soak_queries,
     Check.SCHEDULES: schedules.check_schedules,
+    Check.RECORD: record.check_record,
 }
 
 

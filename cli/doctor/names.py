@@ -19,6 +19,7 @@ class Check(StrEnum):
     BMC = "bmc"
     SOAK = "soak"
     SCHEDULES = "schedules"
+    RECORD = "record"
     TEMPORAL = "temporal"
     WORKER = "worker"
     TEMPORAL_AUTH = "temporal-auth"

@@ -8,6 +8,7 @@ from cli.client import Client, Handle
 from cli.failure import AlreadyRunning
 from cli.run.command import Failure, command, open_cluster
 from cli.run.node_workflow import follow_node, until_underway, waiting_for
+from cli.run.signing import sign
 from cli.run.workflows import open_temporal
 from cli.views.text import note, say
 from models import keys
@@ -33,7 +34,7 @@ async def maintain(name: str, action: str, reason: str, wait: bool) -> None:
         ):
             note(f"warning: drain {drain} holds {node.name}, and someone may be at work on its machines")
         async with open_temporal(cluster) as temporal:
-            client = Client(temporal)
+            client = Client(temporal, await sign(cluster.api, reason))
             if action == "release":
                 await _call_off(client.maintenance(name), node)
             try:

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from cli.options import Format, Global
 from cli.run.command import command, parse_file, read_bytes, read_file
+from cli.run.signing import as_last, sign
 from cli.views.text import note, print_json, say
 from kube import paths
 from kube.api import Api
-from kube.configmaps import set_key
+from kube.configmaps import set_keys
 from kube.credentials import Credentials
 from models import keys
 from models.document import MAX_BYTES, decode
@@ -24,12 +25,14 @@ async def check(file: Path, output: Format) -> None:
 
 
 @command
-async def apply(file: Path) -> None:
+async def apply(file: Path, reason: str = "") -> None:
     content = read_bytes(file, MAX_BYTES + 1)
     policy = parse_file(Policy, file, content)
     async with Api(Credentials(Global.context), "policy apply") as api:
         stored = await api.get(f"{paths.OUR_CONFIGMAPS}/{keys.POLICY_CONFIGMAP}")
-        await set_key(api, keys.POLICY_CONFIGMAP, keys.POLICY_KEY, decode(content).replace("\r\n", "\n"))
+        signed = as_last("policy apply", await sign(api, reason))
+        text = decode(content).replace("\r\n", "\n")
+        await set_keys(api, keys.POLICY_CONFIGMAP, {keys.POLICY_KEY: text, **signed})
     say(f"Applied the policy: {_gist(policy)}.")
     if stored and stored["metadata"].get("labels", {}).get(keys.MANAGED_BY) == "Helm":
         note(

@@ -4,6 +4,7 @@ from cli.client import Client
 from cli.failure import AlreadyRunning, NotRunning
 from cli.run.command import Failure, command, open_cluster
 from cli.run.node_workflow import follow_node, until_underway, waiting_for
+from cli.run.signing import sign
 from cli.run.workflows import open_temporal, until_taken_up
 from cli.views.text import say
 from models import keys
@@ -26,7 +27,7 @@ async def remediate(name: str, action: str | None, reason: str, wait: bool) -> N
         async with open_temporal(cluster) as temporal:
             if not repairs_enforced(cluster.policy):
                 raise Failure(ONLY_OBSERVING)
-            client = Client(temporal)
+            client = Client(temporal, await sign(cluster.api, reason))
             try:
                 handle = (await client.start_repair(spec)).workflow
                 say(f"Started {workflow_id}.")
@@ -46,13 +47,13 @@ async def remediate(name: str, action: str | None, reason: str, wait: bool) -> N
 
 
 @command
-async def approve(name: str, wait: bool) -> None:
+async def approve(name: str, wait: bool, reason: str = "") -> None:
     async with open_cluster("node approve") as cluster:
         node = gpu_node(cluster.snapshot, cluster.policy, name)
         if not awaits_repair(node) or node.state == State.FAULTY:
             raise Failure(f"{name} is {node.state or 'in service'}, and waits for no approval")
         async with open_temporal(cluster) as temporal:
-            repair = Client(temporal).repair(name)
+            repair = Client(temporal, await sign(cluster.api, reason)).repair(name)
             try:
                 await repair.approve()
             except NotRunning:

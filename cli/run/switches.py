@@ -4,9 +4,10 @@ from datetime import UTC, datetime
 
 from cli.options import Global
 from cli.run.command import command, open_cluster
+from cli.run.signing import as_last, sign
 from cli.views.text import note, say
 from kube.api import Api
-from kube.configmaps import set_key
+from kube.configmaps import set_keys
 from kube.credentials import Credentials
 from models import keys
 from models.ledger import Ledger
@@ -18,10 +19,12 @@ from scheduler.remediation.triage import incident_refusal, storm
 
 
 @command
-async def set_stop(stop: str) -> None:
+async def set_stop(stop: str, reason: str = "") -> None:
     """One write, and no listing of the cluster: it must work when little else does."""
-    async with Api(Credentials(Global.context), "stop" if stop else "go") as api:
-        await set_key(api, keys.LEDGER_CONFIGMAP, keys.STOP_KEY, stop[:300])
+    name = "stop" if stop else "go"
+    async with Api(Credentials(Global.context), name) as api:
+        signed = as_last(name, await sign(api, reason[:300]))
+        await set_keys(api, keys.LEDGER_CONFIGMAP, {keys.STOP_KEY: stop[:300], **signed})
     if stop:
         say("Stopped. Installs and reboots already on a machine run on; the rest waits for `gpurefit go`.")
     else:
@@ -29,7 +32,7 @@ async def set_stop(stop: str) -> None:
 
 
 @command
-async def reset_breaker() -> None:
+async def reset_breaker(reason: str = "") -> None:
     """Nothing is queued behind the breaker: the watcher looks at the nodes afresh."""
     async with open_cluster("breaker reset") as cluster:
         if cluster.ledger.cached.breaker is None:
@@ -47,7 +50,9 @@ async def reset_breaker() -> None:
         def close(ledger: Ledger) -> Ledger:
             return ledger.model_copy(update={"breaker": None, "breaker_reset_at": now})
 
+        signed = as_last("breaker reset", await sign(cluster.api, reason))
         await cluster.ledger.change(close)
+        await set_keys(cluster.api, keys.LEDGER_CONFIGMAP, signed)
     say("The breaker is reset.")
     if faulty:
         say(f"Still in service with a fault: {counted(len(faulty), 'node')} ({some(faulty)}).")

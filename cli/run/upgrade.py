@@ -8,9 +8,11 @@ from cli.failure import AlreadyRunning
 from cli.options import Format
 from cli.run.command import command, open_cluster, read_file
 from cli.run.following import attach, exit_unless_well, view_of
+from cli.run.signing import as_last, sign
 from cli.run.workflows import open_temporal, until_taken_up
 from cli.views.text import note, print_json, print_table, say
 from kube.cluster import Cluster
+from kube.configmaps import set_keys
 from models import keys
 from models.document import InputError
 from models.ledger import Ledger
@@ -33,11 +35,11 @@ from scheduler.rollout.schedule import plan_id, unapproved
 
 
 @command
-async def start(file: Path, wait: bool, output: Format, strict: bool = False) -> None:
+async def start(file: Path, wait: bool, output: Format, strict: bool = False, reason: str = "") -> None:
     spec = read_file(UpgradeSpec, file)
     _check_strict(strict, wait, "--wait")
     async with open_cluster("upgrade start") as cluster:
-        await launch(cluster, spec, wait=wait, quiet=output == Format.JSON)
+        await launch(cluster, spec, wait=wait, quiet=output == Format.JSON, reason=reason)
         if wait:
             exit_unless_well(await attach(cluster, spec.name, output), strict)
         elif output == Format.JSON:
@@ -46,7 +48,9 @@ async def start(file: Path, wait: bool, output: Format, strict: bool = False) ->
             say(f"Follow it with: gpurefit rollout status {spec.name} --watch")
 
 
-async def launch(cluster: Cluster, spec: UpgradeSpec, *, wait: bool, quiet: bool = False) -> None:
+async def launch(
+    cluster: Cluster, spec: UpgradeSpec, *, wait: bool, quiet: bool = False, reason: str = ""
+) -> None:
     snapshot, policy, ledger = cluster.snapshot, cluster.policy, cluster.ledger.cached
     if refusal := start_refusal(snapshot, policy, ledger, spec, datetime.now(UTC)):
         # One a line, since each ends in a command to copy.
@@ -56,7 +60,7 @@ async def launch(cluster: Cluster, spec: UpgradeSpec, *, wait: bool, quiet: bool
         raise InputError(last)
     earlier, tell = ledger.upgrades.get(spec.name), note if quiet else say
     async with open_temporal(cluster) as temporal:
-        client = Client(temporal)
+        client = Client(temporal, await sign(cluster.api, reason))
         try:
             await client.start_upgrade(spec)
             started = f"Started {spec.goal.heading(spec.name)}."
@@ -79,7 +83,7 @@ async def launch(cluster: Cluster, spec: UpgradeSpec, *, wait: bool, quiet: bool
 
 
 @command
-async def edit(file: Path) -> None:
+async def edit(file: Path, reason: str = "") -> None:
     spec = read_file(UpgradeSpec, file)
 
     def decide(ledger: Ledger) -> Ledger:
@@ -90,16 +94,22 @@ async def edit(file: Path) -> None:
             raise InputError(f"{record.spec.title} follows the NodeRollout of that name; edit that instead")
         if refusal := edit_refusal(record, spec):
             raise InputError(refusal)
-        return ledger.with_upgrade(record.model_copy(update={"spec": spec}))
+        return ledger.with_upgrade(record.model_copy(update={"spec": spec}).with_command(signed))
 
     async with open_cluster("upgrade edit") as cluster:
+        signed = (await sign(cluster.api, reason)).on("edit", datetime.now(UTC))
         await cluster.ledger.change(decide)
     say(f"{spec.title.capitalize()} goes on under the new limits.")
 
 
 @command
 async def give_command(
-    name: str | None, order: Command, wait: bool, strict: bool = False, plan: str | None = None
+    name: str | None,
+    order: Command,
+    wait: bool,
+    strict: bool = False,
+    plan: str | None = None,
+    reason: str = "",
 ) -> None:
     _check_strict(strict, wait, "--wait")
     hint = f"To {order} without letting any node go on, run `gpurefit stop` first, and `gpurefit go` after."
@@ -108,7 +118,7 @@ async def give_command(
         open_temporal(cluster, hint if order in ("pause", "abort") else "") as temporal,
     ):
         before = find_upgrade(cluster, name)
-        name, client = before.spec.name, Client(temporal)
+        name, client = before.spec.name, Client(temporal, await sign(cluster.api, reason))
         if refusal := command_refusal(cluster.policy, before.spec, order):
             raise InputError(refusal)
         if order in ("resume", "retry", "rollback") and (before.paused or "").startswith(PAUSED):
@@ -165,7 +175,7 @@ def _check_reopening(cluster: Cluster, record: UpgradeRecord, *, rollback: bool)
 
 
 @command
-async def forget(name: str) -> None:
+async def forget(name: str, reason: str = "") -> None:
     async with open_cluster("upgrade forget") as cluster:
         title = find_upgrade(cluster, name).spec.title
 
@@ -174,7 +184,10 @@ async def forget(name: str) -> None:
                 raise InputError(refusal)
             return ledger.without_upgrade(name)
 
+        signature = await sign(cluster.api, reason)
         await cluster.ledger.change(decide)
+        about = signature.model_copy(update={"reason": f"{name}: {signature.reason}".removesuffix(": ")})
+        await set_keys(cluster.api, keys.LEDGER_CONFIGMAP, as_last("rollout forget", about))
     say(f"Forgot {title}. The nodes keep their history.")
 
 

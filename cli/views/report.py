@@ -6,9 +6,10 @@ from datetime import datetime, timedelta
 from statistics import median
 
 from cli.views.benchmarks import plots, results_table
+from cli.views.commands import commands_table
 from cli.views.looks import Look
 from cli.views.page import Page, Tile, rack_map
-from cli.views.tables import Table, clipped, clock, jobs_table, owners_table, print_facts, print_list
+from cli.views.tables import Table, clipped, clock, jobs_table, number, owners_table, print_facts, print_list
 from cli.views.text import say
 from cli.views.timeline import Span, timeline
 from models.goal import Goal
@@ -47,9 +48,12 @@ _RANKS = {outcome: rank for rank, outcome in enumerate(_LOOKS)}
 def print_report(report: Report) -> None:
     say(_title(report))
     print_facts(_facts(report))
+    _plan_table(report).print()
     _nodes_table("Nodes", sorted(report.nodes, key=lambda node: _RANKS.get(node.outcome, 0))).print()
     results_table(report.benchmarks).print()
+    jobs_table("Jobs hit", report.jobs_hit).print()
     jobs_table("Jobs on the nodes still to be emptied", report.jobs_ahead).print()
+    commands_table(report.commands).print()
     print_list("Warnings", report.warnings)
 
 
@@ -66,7 +70,7 @@ def report_page(report: Report) -> Page:
         subtitle=f"As of {clock(report.made_at)} UTC.",
         facts=_facts(report),
         warnings=report.warnings,
-        problems=[_problems_table(report)],
+        problems=[_plan_table(report), _problems_table(report)],
         rack_map=rack_map(report.racks, tiles),
         timeline=timeline(
             [(node.node, _spans(node, end)) for node in taken], report.started_at, end, report.deadline
@@ -74,8 +78,10 @@ def report_page(report: Report) -> Page:
         plots=plots(report.benchmarks),
         tables=[
             results_table(report.benchmarks, bars=False),
+            jobs_table("Jobs hit", report.jobs_hit),
             owners_table(jobs),
             jobs_table("Jobs on the nodes still to be emptied", jobs),
+            commands_table(report.commands),
         ],
         nodes=_nodes_table("Every node", report.nodes),
     )
@@ -97,12 +103,44 @@ def _facts(report: Report) -> list[tuple[str, str]]:
         facts.append(("Running for", roughly(report.duration)))
         facts += [("Now", clipped(report.reason))] if report.reason else []
     if report.deadline:
-        facts.append(("Deadline", f"{clock(report.deadline)} UTC"))
+        late = (
+            roughly((report.finished_at or report.made_at) - report.deadline)
+            if report.deadline_missed
+            else ""
+        )
+        facts.append(("Deadline", f"{clock(report.deadline)} UTC" + (late and f", missed by {late}")))
+    lost = f", which lost {number(report.gpu_hours_lost)} GPU-hours" if report.jobs_hit else ""
+    facts.append(("Jobs hit", f"{len(report.jobs_hit) or 'none'}{lost}"))
     spent = [node.out_of_service for node in report.nodes if node.finished_at and node.out_of_service]
     if spent:
         typical = timedelta(seconds=median(each.total_seconds() for each in spent))
         facts.append(("Out of service", f"median {roughly(typical)} a node, longest {roughly(max(spent))}"))
     return facts
+
+
+def _plan_table(report: Report) -> Table:
+    """The plan is that of the first start, so a retry or a rollback counts against it."""
+    rows, planned = [], report.planned
+    if planned:
+        taken = sum(bool(node.out_of_service) for node in report.nodes)
+        rows = [
+            [
+                "End (UTC)",
+                clock(planned.finish),
+                clock(report.finished_at) if report.finished_at else "not yet",
+            ],
+            [
+                "Duration",
+                roughly(max(planned.finish - report.started_at, timedelta())),
+                roughly(report.duration),
+            ],
+            ["Nodes taken", str(planned.nodes), str(taken)],
+            ["Nodes blocked", str(planned.blocked), str(report.counts.get("blocked", 0))],
+            ["Jobs hit", str(planned.jobs), str(len(report.jobs_hit))],
+            ["GPU-hours lost", number(planned.gpu_hours), number(report.gpu_hours_lost)],
+        ]
+    header = ["What", "Planned", "Actual" if report.finished_at else "So far"]
+    return Table("The plan, and what happened", header, rows)
 
 
 def _look_of(outcome: str) -> Look:

@@ -10,6 +10,7 @@ from models.policy.drain import DrainPolicy
 from models.policy.host import DriverPolicy, HostPolicy, RebootPolicy, ValidationPolicy
 from models.policy.notify import NotifyPolicy
 from models.policy.pod_init import PodInitPolicy
+from models.policy.record import RecordPolicy
 from models.policy.remediation import RemediationPolicy
 from models.policy.scheduling import SchedulingPolicy
 from models.policy.soak import SoakPolicy
@@ -52,6 +53,7 @@ class Policy(Input):
     remediation: RemediationPolicy = RemediationPolicy()
     pod_init: PodInitPolicy = PodInitPolicy()
     notify: NotifyPolicy = NotifyPolicy()
+    record: RecordPolicy = RecordPolicy()
     sweep_interval: Timeout = parse_duration("30s")
     """How often claims are checked for an owner that was terminated."""
 

@@ -63,6 +63,7 @@ def decide_cordon(
             keys.KEPT_FOR: None,
         },
         taints={**taints, keys.OUTDATED_TAINT: None},
+        command=ticket.command,
     )
 
 

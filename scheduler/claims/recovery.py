@@ -5,19 +5,23 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from models import keys
+from models.cluster.node import Node
 from models.ledger import Claim, Ledger
 from models.snapshot import Snapshot
 
 DELETED = "the ledger was deleted"
 
 
+def mirrored_claim(node: Node) -> Claim | None:
+    with suppress(ValidationError):
+        return Claim.model_validate_json(node.annotations.get(keys.CLAIM, "")) if node.token else None
+    return None
+
+
 def mirrored_claims(snapshot: Snapshot) -> dict[str, Claim]:
-    claims = {}
-    for name, node in snapshot.nodes.items():
-        if node.token:
-            with suppress(ValidationError):
-                claims[name] = Claim.model_validate_json(node.annotations.get(keys.CLAIM, ""))
-    return claims
+    return {
+        name: claim for name, node in snapshot.nodes.items() if node.token and (claim := mirrored_claim(node))
+    }
 
 
 def rebuild_ledger(snapshot: Snapshot, damage: str | None) -> Ledger:

@@ -47,6 +47,8 @@ class DrainState:
     returns: Returns = field(default_factory=Returns)
     unchangeable: dict[str, str] = field(default_factory=dict)
     """By UID, why a job could not be suspended, or a Deployment surged."""
+    removed: set[str] = field(default_factory=set)
+    """The UIDs of the pods whose removal was accepted."""
 
     def answered(self, removal: Removal, refusal: Refusal | None) -> None:
         if refusal:
@@ -54,6 +56,7 @@ class DrainState:
         else:
             self.refusals.pop(removal.pod.uid, None)
             self.returns.evicted(removal.pod)
+            self.removed.add(removal.pod.uid)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from collections.abc import Collection, Hashable
 
 from models import keys
 from models.cluster.node import Node
+from models.gpu import read_gpus
+from models.history import read_baseline
 from models.policy import Policy
 from models.snapshot import Index, Snapshot
 from scheduler.common.text import counted, some
@@ -45,6 +47,16 @@ def physical_gpus(snapshot: Snapshot, policy: Policy, node: Node) -> int:
     # Volcano's plugin may offer the same GPUs as NVIDIA's.
     gpus = max(by_name.pop(VOLCANO, 0), sum(by_name.values()) + gpus_needed(sliced))
     return math.ceil(round(gpus, 6)) or len(listed_devices(snapshot, policy, node.name))
+
+
+def installed_gpus(snapshot: Snapshot, policy: Policy, node: Node) -> int:
+    """With those that it does not offer now, such as one that has fallen off the bus."""
+    parts = len(read_gpus(node.annotations.get(keys.GPUS)))
+    baseline = read_baseline(node.annotations.get(keys.BASELINE))
+    gpus = physical_gpus(snapshot, policy, node)
+    # What it offered before counts GPUs only where they are not divided.
+    undivided = baseline and gpus == gpu_count(snapshot, policy, node) and not parts
+    return max(gpus, parts, baseline.gpus if baseline and undivided else 0)
 
 
 def inventory_problems(snapshot: Snapshot, policy: Policy, names: Collection[str]) -> list[str]:

@@ -1,14 +1,16 @@
-"""`upgrade report`: what an upgrade did to each node, from the ledger and the nodes' own history."""
+"""`upgrade report`: what an upgrade did to each node, from the ledger, the nodes and the record."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
+from models import keys
 from models.cluster.node import Node
 from models.document import InputError
 from models.goal import DRIVER, REBOOT, Goal
 from models.history import KEPT, HistoryEntry, Outcome
 from models.ledger import Ledger
+from models.operation import Operation
 from models.policy import Policy
 from models.report import NodeOutcome, NodeReport, Report, Try
 from models.snapshot import Snapshot
@@ -23,6 +25,8 @@ from scheduler.placement.candidates import candidates_of
 from scheduler.reports.benchmarks import benchmark_results
 from scheduler.reports.impact import jobs_hit
 from scheduler.rollout.all_or_none import result_now
+from scheduler.reports.interruptions import jobs_interrupted
+from scheduler.reports.left_out import left_out
 from scheduler.rollout.assessment import assess
 
 _Verdict = tuple[NodeOutcome, str]
@@ -46,9 +50,18 @@ def upgrade_to_report(ledger: Ledger, name: str | None) -> UpgradeRecord:
 
 
 def report_upgrade(
-    snapshot: Snapshot, policy: Policy, ledger: Ledger, record: UpgradeRecord, now: datetime
+    snapshot: Snapshot,
+    policy: Policy,
+    ledger: Ledger,
+    record: UpgradeRecord,
+    now: datetime,
+    operations: Sequence[Operation] = (),
 ) -> Report:
+    """`operations` add the jobs that were hit, and the nodes that have forgotten it or been deleted."""
+    operations = [each for each in operations if _is_part_of(each, record, now)]
     entries = {name: found for name, node in snapshot.nodes.items() if (found := _entries(node, record))}
+    for entry, name in _forgotten(operations, entries):
+        entries[name] = sorted([*entries.get(name, []), entry], key=lambda each: each.at)
     claims = {name: claim for name, claim in ledger.claims.items() if claim.upgrade == record.spec.name}
     out_at = {
         name: (name in snapshot.nodes and out_since(snapshot.nodes[name], claim)) or now
@@ -83,6 +96,7 @@ def report_upgrade(
     candidates = (
         [] if record.result or record.spec.gives_way else candidates_of(snapshot, policy, ahead, set())
     )
+    jobs = jobs_interrupted(operations)
     gone = sum(status.counts.values()) - len(nodes)
     # `retry` and `rollback` after the end start the record's clock again.
     started_at = min([record.began_at, *(each.started_at for each in nodes if each.started_at)])
@@ -101,6 +115,11 @@ def report_upgrade(
         nodes=nodes,
         jobs_ahead=jobs_hit(snapshot, policy, candidates, now),
         benchmarks=results,
+        jobs_hit=jobs,
+        gpu_hours_lost=round(sum(job.gpu_hours for job in jobs), 2),
+        planned=record.planned,
+        deadline_missed=record.missed_deadline(now),
+        commands=record.commands or [],
         racks=racks(snapshot, policy, present.values()),
         warnings=[f"it had {counted(gone, 'more node')}, since deleted or relabelled"] if gone > 0 else [],
     )
@@ -120,6 +139,39 @@ def _entries(node: Node, record: UpgradeRecord) -> list[HistoryEntry]:
         and (record.spec.action == "upgrade" or entry.at >= record.asked_at)
         and (entry.target == record.spec.goal or entry.at >= record.started_at)
     ]
+
+
+def _is_part_of(operation: Operation, record: UpgradeRecord, now: datetime) -> bool:
+    since = (record.first_start or record.started_at) if record.spec.action == "upgrade" else record.asked_at
+    return operation.rollout == record.spec.name and (operation.concluded_at or now) >= since
+
+
+def _forgotten(
+    operations: Sequence[Operation], entries: Mapping[str, list[HistoryEntry]]
+) -> list[tuple[HistoryEntry, str]]:
+    known = {entry.token for each in entries.values() for entry in each}
+    return [
+        (_as_entry(each, at), each.node)
+        for each in operations
+        if each.id not in known and (at := each.concluded_at or each.finished_at)
+    ]
+
+
+def _as_entry(operation: Operation, at: datetime) -> HistoryEntry:
+    concluded = operation.outcome in [*Outcome]
+    return HistoryEntry(
+        token=operation.id,
+        owner=keys.node_upgrade_id(operation.rollout or "", operation.node),
+        purpose="upgrade",
+        outcome=Outcome(operation.outcome or "") if concluded else Outcome.SKIPPED,
+        reason=operation.message if concluded else f"the node was {operation.outcome}",
+        since=operation.started_at,
+        at=at,
+        target=operation.goal,
+        previous=operation.before.get(DRIVER),
+        version=operation.after.get(DRIVER),
+        steps_before=Goal.of(operation.before).steps,
+    )
 
 
 def _so_far(
@@ -163,6 +215,8 @@ def _at_the_end(
             verdicts[name] = Outcome.SKIPPED, reason
         else:
             verdicts[name] = "not-taken", f"the {record.spec.action} ended without it ({result.phase})"
+    for name, (kind, reason) in left_out(snapshot, record).items():
+        verdicts[name] = "blocked" if kind == "blocked" else Outcome.SKIPPED, reason
     verdicts |= {each.node: (Outcome.SKIPPED, each.reason) for each in result.skipped}
     verdicts |= {each.node: ("blocked", each.reason) for each in result.blocked}
     return verdicts

@@ -1,12 +1,13 @@
 """What a start, and a person's commands, do to an upgrade's record."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from models.ledger import Ledger
 from models.policy import Policy
+from models.signature import Signature
 from models.snapshot import Snapshot
-from models.upgrade import UNKNOWN_START, Command, Source, Target, UpgradeRecord, UpgradeSpec, attempt_at
+from models.upgrade import UNKNOWN_START, Command, Planned, Source, Target, UpgradeRecord, UpgradeSpec, attempt_at
 from scheduler.claims.membership import members
 from scheduler.rollout.progress import node_progress
 from scheduler.rollout.retention import pruned
@@ -20,7 +21,14 @@ def is_outdated(ledger: Ledger, name: str, given_at: datetime) -> bool:
 
 
 def begin(
-    ledger: Ledger, spec: UpgradeSpec, now: datetime, *, reopening: bool, source: str | None = None
+    ledger: Ledger,
+    spec: UpgradeSpec,
+    now: datetime,
+    *,
+    reopening: bool,
+    source: str | None = None,
+    signature: Signature | None = None,
+    planned: Planned | None = None,
 ) -> Ledger:
     """Enters an upgrade. One that is reopened by `retry` or `rollback` keeps its past."""
     record = UpgradeRecord(spec=spec, started_at=now, attempt=attempt_at(now))
@@ -33,8 +41,13 @@ def begin(
             record.approved, record.given_up = earlier.approved, earlier.given_up
             record.concerns = _still_accepted(earlier)
         record.source = earlier.source
+        if reopening or spec.action == "upgrade":
+            record.commands, record.planned = earlier.commands, earlier.planned
     if source:
         record.source = Source(uid=source)
+    if not reopening:
+        record = record.with_command((signature or Signature()).on("start", now))
+        record.planned = record.planned or planned
     record.adopted = list(_under_way(ledger, record).values())
     return pruned(ledger.with_upgrade(record), keep=spec.name)
 
@@ -56,12 +69,14 @@ def apply_commands(
     name: str,
     commands: Sequence[Command],
     given_at: datetime,
+    signatures: Mapping[str, Signature] | None = None,
 ) -> Ledger:
     if is_outdated(ledger, name, given_at):
         return ledger
     record = ledger.upgrades[name]
     for command in commands:
-        record = obeyed(snapshot, policy, ledger, record, command, given_at)
+        signature = (signatures or {}).get(command)
+        record = obeyed(snapshot, policy, ledger, record, command, given_at, signature)
     return ledger.with_upgrade(record.model_copy(update={"steered_at": given_at}))
 
 
@@ -72,11 +87,15 @@ def obeyed(
     record: UpgradeRecord,
     command: Command,
     given_at: datetime,
+    signature: Signature | None = None,
 ) -> UpgradeRecord:
-    record = record.model_copy()
+    signed = (signature or Signature()).on(command, given_at)
+    record = record.with_command(signed)
     match command:
         case "pause":
-            record = record.with_pause("paused by a person", given_at, itself=False)
+            record = record.with_pause(
+                f"paused by a person{signed.words if signed.reason else ''}", given_at, itself=False
+            )
         case "resume":
             progress = node_progress(snapshot, policy, ledger, record)
             failed = (snapshot.nodes[node].uid for node, each in progress.items() if each.kind == "failed")
@@ -118,6 +137,8 @@ def next_attempt(policy: Policy, record: UpgradeRecord, at: datetime, *, rolling
         irreversible=(rolling_back and irreversible_steps(policy, record.spec)) or None,
         source=record.source,
         concerns=_still_accepted(record),
+        commands=record.commands,
+        planned=record.planned,
     )
 
 

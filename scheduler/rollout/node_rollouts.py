@@ -8,6 +8,7 @@ from models.cluster.node_rollout import NodeRollout
 from models.document import InputError, validate
 from models.ledger import Ledger
 from models.policy import Policy
+from models.signature import Signature
 from models.snapshot import Snapshot
 from models.spec import EDITABLE, SpecOrManifest
 from models.upgrade import Source, UpgradeRecord, UpgradeSpec
@@ -37,6 +38,12 @@ def record_of(ledger: Ledger, item: NodeRollout) -> UpgradeRecord | None:
     return record if same and (not record.result or has_started(item)) else None
 
 
+def signature_of(item: NodeRollout) -> Signature:
+    """Who wrote the object is in the cluster's audit log, or in Git."""
+    reason = item.annotations.get("kubernetes.io/change-cause", "")
+    return Signature(by=f"NodeRollout {item.name}"[:200], reason=reason[:300])
+
+
 def has_started(item: NodeRollout) -> bool:
     return bool(item.status.get("startedAt"))
 
@@ -59,18 +66,22 @@ def followed(snapshot: Snapshot, policy: Policy, ledger: Ledger, item: NodeRollo
     releasing = record.spec.action == "drain" and record.rolling_back
     record = record.model_copy(update={"source": Source(uid=item.uid, generation=item.generation)})
     if item.deleted_at:
+        if not (releasing or record.aborted):
+            record = obeyed(snapshot, policy, ledger, record, "abort", now, signature_of(item))
         if not releasing:
-            return ledger.with_upgrade(obeyed(snapshot, policy, ledger, record, "abort", now))
+            return ledger.with_upgrade(record)
     elif isinstance(spec, UpgradeSpec) and not edit_refusal(record, spec):
         record.spec = record.spec.model_copy(update={name: getattr(spec, name) for name in EDITABLE})
         if record.asking and item.annotations.get(keys.APPROVE) == record.asking:
-            record = obeyed(snapshot, policy, ledger, record, "approve", now)
+            record = obeyed(snapshot, policy, ledger, record, "approve", now, signature_of(item))
     ours, wanted = (record.paused or "").startswith(PAUSED), item.spec.get("paused") and not releasing
     if wanted and not ours:
         reason = "; before that, ".join(filter(None, [PAUSED, record.paused]))
-        record = record.with_pause(reason, now, itself=False)
+        record = record.with_pause(reason, now, itself=False).with_command(
+            signature_of(item).on("pause", now)
+        )
     elif ours and not wanted:
-        record = obeyed(snapshot, policy, ledger, record, "resume", now)
+        record = obeyed(snapshot, policy, ledger, record, "resume", now, signature_of(item))
     return ledger.with_upgrade(record)
 
 

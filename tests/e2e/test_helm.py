@@ -22,7 +22,7 @@ def bare_lab(tmp_path):
         for manifest in cluster.engine_account():
             lab.api.delete(path_of(manifest))
         lab.api.delete(POLICY)
-        crds.remove(lab.api, crds.Definition("gpurefit.dev", "NodeRollout", "noderollouts"))
+        crds.remove(lab.api, *crds.ENGINE_KINDS)
         yield lab
         lab.finish()
 

@@ -107,7 +107,7 @@ def test_a_drain_is_approved_by_annotation_and_released_by_its_deletion(lab, sre
 
 
 def test_without_the_definition_all_else_works_and_it_can_be_added_later(lab, sre):
-    crds.remove(lab.api, crds.Definition("gpurefit.dev", "NodeRollout", "noderollouts"))
+    crds.remove(lab.api, *crds.ENGINE_KINDS)
     try:
         sre.start_on(N0, "--wait")
     finally:

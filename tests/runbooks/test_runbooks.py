@@ -330,7 +330,7 @@ def install_release(lab):
     for manifest in cluster.engine_account():
         lab.api.delete(path_of(manifest))
     lab.api.delete(POLICY)
-    crds.remove(lab.api, crds.Definition("gpurefit.dev", "NodeRollout", "noderollouts"))
+    crds.remove(lab.api, *crds.ENGINE_KINDS)
     values = {"temporal": {"address": lab.temporal_address}, "policy": {"mode": "enforce"}}
     subprocess.run(
         [lab.directory.bin / "helm", "install", "gpurefit", cluster.CHART, "-n", "gpurefit", "-f", "-"],

@@ -49,10 +49,10 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: Upgrades, reboots or drains a set of GPU nodes, once.
         type: object
         required:
         - spec
+        description: Upgrades, reboots or drains a set of GPU nodes, once.
         properties:
           spec:
             type: object
@@ -248,4 +248,73 @@ spec:
                       type: string
             default:
               observedGeneration: -1
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeoperations.gpurefit.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+spec:
+  group: gpurefit.dev
+  scope: Cluster
+  names:
+    kind: NodeOperation
+    plural: nodeoperations
+    singular: nodeoperation
+    categories:
+    - gpurefit
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Node
+      type: string
+      jsonPath: .spec.node
+      priority: 0
+    - name: Cause
+      type: string
+      jsonPath: .spec.cause
+      priority: 0
+    - name: Outcome
+      type: string
+      jsonPath: .spec.outcome
+      priority: 0
+    - name: By
+      type: string
+      jsonPath: .spec.commands[0].by
+      priority: 0
+    - name: Started
+      type: date
+      jsonPath: .spec.startedAt
+      priority: 0
+    - name: Finished
+      type: date
+      jsonPath: .spec.finishedAt
+      priority: 0
+    - name: Rollout
+      type: string
+      jsonPath: .spec.rollout
+      priority: 1
+    - name: Reason
+      type: string
+      jsonPath: .spec.commands[0].reason
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .spec.message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        required:
+        - spec
+        description: One time that a GPU node was out of service.
+        properties:
+          spec:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-map-type: atomic
 {{- end }}

@@ -1,0 +1,13 @@
+"""Who gave which command, and why."""
+
+from collections.abc import Sequence
+
+from cli.views.tables import Table, clock
+from models.signature import SignedCommand
+
+
+def commands_table(commands: Sequence[SignedCommand], title: str = "Commands") -> Table:
+    rows = [
+        [clock(each.at, seconds=True), each.command, each.by or "unsigned", each.reason] for each in commands
+    ]
+    return Table(title, ["When (UTC)", "Command", "By", "Reason"], rows)

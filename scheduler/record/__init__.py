@@ -1,0 +1,1 @@
+"""What is kept of each time that a node is out of service."""
