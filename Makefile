@@ -74,5 +74,6 @@ bench: install
 	$(BIN)/python -m benchmarks.philly $(TRACES)/philly-jobs.csv
 	$(BIN)/python -m benchmarks.philly_steps $(TRACES)/philly-jobs.csv
 	$(BIN)/python -m benchmarks.fault_replay $(TRACES)/infinitehbd-faults.json --patience 660
+	$(BIN)/python -m benchmarks.fleet_report $(TRACES)/infinitehbd-faults.json
 	$(BIN)/python -m benchmarks.variability $(TRACES)/gpu-variability
 	$(BIN)/python -m benchmarks.slow_nodes $(TRACES)/lingjun-topo.csv

@@ -9,12 +9,14 @@ import argparse
 import asyncio
 import json
 import os
+import subprocess
 import tempfile
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from statistics import fmean
 
 import yaml
 from temporalio.client import Client, WorkflowHandle
@@ -22,8 +24,10 @@ from temporalio.client import Client, WorkflowHandle
 from kube.cluster import Cluster, connect
 from lab import cluster, names
 from lab.api import NODES, STRATEGIC_PATCH
+from lab.directory import read_json_lines
 from lab.faults import PREFIX
 from lab.instance import Lab
+from lab.processes import python_module
 from lab.referee.verdict import judge
 from lab.simulator.reports import timestamp
 from models import keys
@@ -206,6 +210,33 @@ async def replay(lab: Lab, faults: list[Fault], day: float, patience: float) -> 
         return f"{status['phase']} ({counts}) after {time.monotonic() - run.began:.0f} s, with {helped}"
 
 
+def report_beside_the_referee(lab: Lab) -> list[tuple[str, float, float]]:
+    """The fleet report's figures, each beside the same from the referee's own watch of the nodes."""
+    until = time.time()
+    command = python_module("cli", "fleet", "report", "-o", "json")
+    command += ["--until", datetime.fromtimestamp(until, UTC).isoformat()]
+    report = json.loads(
+        subprocess.run(command, env=lab.environment(), capture_output=True, check=True).stdout
+    )
+    out, faulty, lost, repairs = {}, {}, 0.0, []
+    for entry in read_json_lines(lab.directory.record):
+        if entry["kind"] == "node" and (at := entry["at"]) < until:
+            name, state = entry["facts"]["name"], entry["facts"]["state"]
+            if state:
+                out.setdefault(name, at)
+                if state == "faulty":
+                    faulty.setdefault(name, at)
+            else:
+                lost += at - out.pop(name, at)
+                repairs += [at - faulty.pop(name)] if name in faulty else []
+    lost += sum(until - since for since in out.values())
+    return [
+        ("GPU-hours lost", report["gpuHoursLost"], lost * names.GPUS_PER_NODE / 3600),
+        ("Repairs", report["repairs"], len(repairs)),
+        ("Mean time to repair, in seconds", report["meanTimeToRepairSeconds"] or 0, fmean(repairs or [0])),
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trace", type=Path, help="infinitehbd-faults.json")
@@ -230,12 +261,14 @@ def main() -> None:
         os.environ.clear()
         os.environ.update(environment)
         upgrade = asyncio.run(replay(lab, faults, day, options.patience))
-        verdict = judge(lab)
+        verdict, figures = judge(lab), report_beside_the_referee(lab)
 
     print(f"{len(faults)} faults on {options.nodes} nodes; {options.days:g} days in {options.seconds:g} s")
     for ending, count in Counter(fault.ending or "UNFINISHED" for fault in faults).most_common():
         print(f"{count:6}  {ending}")
     print(f"Upgrade: {upgrade}")
+    for what, reported, watched in figures:
+        print(f"{what}: {reported:.6g} in the fleet report, {watched:.6g} by the referee's watch")
     print(f"Referee: {len(verdict.violations)} violations in {verdict.seen}")
     for violation in verdict.violations[:20]:
         print(f"  {violation}")

@@ -78,8 +78,7 @@ def journal_of(
     elif node.state:
         recorded = {token for each in journal for token in each.tokens}
         journal += [each for each in from_history(snapshot, policy, node, recorded) if not each.finished_at]
-    if node.state:
-        since = moment(node.annotations.get(keys.SINCE)) or node.created_at or now
+    if node.state and (since := moment(node.annotations.get(keys.SINCE))):
         _follow(snapshot, policy, Ledger(), journal, node, NodeChange(), since)
     return journal
 

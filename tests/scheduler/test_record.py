@@ -49,7 +49,8 @@ class Life:
 
     def claim(self, token, hour, purpose="upgrade", goal="580", **how):
         self.held = Claim(uid="", token=token, owner="w", purpose=purpose, since=at(hour), version=goal)
-        self.to("cordoned", hour, {keys.TOKEN: token, keys.CLAIM: self.held.model_dump_json()}, **how)
+        marks = {keys.TOKEN: token, keys.CLAIM: self.held.model_dump_json(), keys.SINCE: at(hour).isoformat()}
+        self.to("cordoned", hour, marks, **how)
 
     def end(self, outcome, state, hour, **how):
         claim = self.held
