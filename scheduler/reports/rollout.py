@@ -24,9 +24,9 @@ from scheduler.fleet.versions import is_version, reboot_not_needed, version_of
 from scheduler.placement.candidates import candidates_of
 from scheduler.reports.benchmarks import benchmark_results
 from scheduler.reports.impact import jobs_hit
-from scheduler.rollout.all_or_none import result_now
 from scheduler.reports.interruptions import jobs_interrupted
 from scheduler.reports.left_out import left_out
+from scheduler.rollout.all_or_none import result_now
 from scheduler.rollout.assessment import assess
 
 _Verdict = tuple[NodeOutcome, str]

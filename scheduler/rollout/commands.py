@@ -7,7 +7,16 @@ from models.ledger import Ledger
 from models.policy import Policy
 from models.signature import Signature
 from models.snapshot import Snapshot
-from models.upgrade import UNKNOWN_START, Command, Planned, Source, Target, UpgradeRecord, UpgradeSpec, attempt_at
+from models.upgrade import (
+    UNKNOWN_START,
+    Command,
+    Planned,
+    Source,
+    Target,
+    UpgradeRecord,
+    UpgradeSpec,
+    attempt_at,
+)
 from scheduler.claims.membership import members
 from scheduler.rollout.progress import node_progress
 from scheduler.rollout.retention import pruned
