@@ -5,6 +5,7 @@ from typing import Literal
 
 from models.goal import Action
 from models.ledger import Breaker, WaitingRequest
+from models.signature import SignedCommand
 from models.upgrade import Phase
 from models.values import Duration, Record
 
@@ -171,3 +172,5 @@ class FleetStatus(Record):
     queued: list[Queued] = []
     failures: list[RecentFailure] = []
     """Those of the last 24 hours, the latest first."""
+    commands: list[SignedCommand] = []
+    """Those of the last 24 hours to rollouts and to the engine, and the `stop` in force. The latest first."""

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import Field, ValidationError
 
+from models.times import Time
 from models.values import Input, Record, Text, plain_line
 
 
@@ -21,7 +22,7 @@ class SignedCommand(Record):
     command: str
     by: str = ""
     reason: str = ""
-    at: datetime
+    at: Time
 
     @property
     def words(self) -> str:

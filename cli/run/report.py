@@ -19,8 +19,6 @@ from models.report import Report
 from scheduler.record.objects import label, whole_record
 from scheduler.reports.rollout import report_upgrade, upgrade_to_report
 
-_NO_RECORD = "a snapshot has no NodeOperations, so this lacks the jobs that were hit"
-
 
 @command
 async def report(
@@ -33,12 +31,13 @@ async def report(
 ) -> None:
     seen = await look("upgrade report", snapshot, policy, now, needs_nodes=True, needs_ledger=True)
     record = upgrade_to_report(seen.ledger, name)
-    stored, warnings = list[Operation](), [_NO_RECORD]
+    stored, warnings = list[Operation](), list[str]()
     if not snapshot:
         async with Api(Credentials(Global.context), "upgrade report") as api:
             stored, warnings = await read_operations(api, Operation, _selector(record.spec.name))
     operations = whole_record(seen.snapshot, seen.policy, seen.snapshot.nodes.values(), stored, seen.now)
     result = report_upgrade(seen.snapshot, seen.policy, seen.ledger, record, seen.now, operations)
+    result.jobs_recorded &= not (snapshot or warnings)
     result.warnings += warnings
     if html:
         write_page(html, report_page(result), seen.warnings)
@@ -53,6 +52,7 @@ async def make_report(cluster: Cluster, name: str | None) -> Report:
     ledger = cluster.ledger.cached
     record = upgrade_to_report(ledger, name)
     result = report_upgrade(cluster.snapshot, cluster.policy, ledger, record, datetime.now(UTC), operations)
+    result.jobs_recorded &= not warnings
     result.warnings += warnings
     return result
 

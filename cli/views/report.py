@@ -110,7 +110,10 @@ def _facts(report: Report) -> list[tuple[str, str]]:
         )
         facts.append(("Deadline", f"{clock(report.deadline)} UTC" + (late and f", missed by {late}")))
     lost = f", which lost {number(report.gpu_hours_lost)} GPU-hours" if report.jobs_hit else ""
-    facts.append(("Jobs hit", f"{len(report.jobs_hit) or 'none'}{lost}"))
+    if report.jobs_recorded:
+        facts.append(("Jobs hit", f"{len(report.jobs_hit) or 'none'}{lost}"))
+    else:
+        facts.append(("Jobs hit", f"at least {len(report.jobs_hit)}{lost}" if lost else "not on record here"))
     spent = [node.out_of_service for node in report.nodes if node.finished_at and node.out_of_service]
     if spent:
         typical = timedelta(seconds=median(each.total_seconds() for each in spent))
@@ -122,6 +125,7 @@ def _plan_table(report: Report) -> Table:
     """The plan is that of the first start, so a retry or a rollback counts against it."""
     rows, planned = [], report.planned
     if planned:
+        unsure = "" if report.jobs_recorded else " or more"
         taken = sum(bool(node.out_of_service) for node in report.nodes)
         rows = [
             [
@@ -136,8 +140,8 @@ def _plan_table(report: Report) -> Table:
             ],
             ["Nodes taken", str(planned.nodes), str(taken)],
             ["Nodes blocked", str(planned.blocked), str(report.counts.get("blocked", 0))],
-            ["Jobs hit", str(planned.jobs), str(len(report.jobs_hit))],
-            ["GPU-hours lost", number(planned.gpu_hours), number(report.gpu_hours_lost)],
+            ["Jobs hit", str(planned.jobs), str(len(report.jobs_hit)) + unsure],
+            ["GPU-hours lost", number(planned.gpu_hours), number(report.gpu_hours_lost) + unsure],
         ]
     header = ["What", "Planned", "Actual" if report.finished_at else "So far"]
     return Table("The plan, and what happened", header, rows)

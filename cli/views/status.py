@@ -39,6 +39,7 @@ class StatusView:
         self._out_of_service()
         self._workloads()
         self._failures()
+        self._commands()
 
     def _facts(self) -> Iterator[tuple[str, str]]:
         fleet, budget = self.fleet, self.fleet.budget
@@ -154,6 +155,16 @@ class StatusView:
         ]
         _table("AGO WORKFLOW OUTCOME NOW REASON", rows)
         _say_what_is_left(left)
+
+    def _commands(self) -> None:
+        if commands := self.fleet.commands:
+            _heading("Latest commands")
+            shown, left = self._cut(commands, lambda each: " ".join(each.command.split()[:2]))
+            rows = [
+                [age(each.at, self.now), each.command, each.by or "unsigned", each.reason] for each in shown
+            ]
+            _table("AGO COMMAND BY REASON", rows)
+            _say_what_is_left(left)
 
     def _cut(self, items: Sequence[Item], kind: Callable[[Item], str]) -> tuple[Sequence[Item], Counter[str]]:
         """The first few of each kind, so that hundreds of one kind cannot hide a single one of another."""

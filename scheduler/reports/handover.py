@@ -9,6 +9,7 @@ from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from scheduler.common.collector import collector_paused
 from scheduler.reports.attention import needs_a_person
+from scheduler.reports.commands import commands_since
 from scheduler.reports.failures import failures_since
 from scheduler.reports.queued import queued_work
 from scheduler.reports.standing import status_now, time_left
@@ -44,6 +45,7 @@ def handover(
     ]
     status.queued = queued_work(snapshot, policy, ledger, status, running, now)
     status.failures = failures_since(snapshot, policy, ledger, now - RECENT)
+    status.commands = commands_since(snapshot, ledger, now - RECENT)
     status.attention = needs_a_person(snapshot, policy, ledger, status, running, now)
     return status
 

@@ -116,6 +116,7 @@ def report_upgrade(
         jobs_ahead=jobs_hit(snapshot, policy, candidates, now),
         benchmarks=results,
         jobs_hit=jobs,
+        jobs_recorded=bool(record.commands),
         gpu_hours_lost=round(sum(job.gpu_hours for job in jobs), 2),
         planned=record.planned,
         deadline_missed=record.missed_deadline(now),

@@ -259,3 +259,12 @@ def test_the_report_gives_the_reason_of_more_nodes_than_the_ledger_lists(lab, sr
     sre("rollout", "forget", "q1")
     kept = lambda: lab.api.items("/api/v1/configmaps", labelSelector="gpurefit/left-out")  # noqa: E731
     lab.wait_for(lambda: not kept(), "its reasons to go with it")
+
+
+@pytest.mark.lab(nodes=1, worker=False)
+def test_status_says_who_stopped_the_engine_and_why(lab, sre):
+    sre("stop", "--reason", "power work")
+    sre("go", "--reason", "done")
+    given = [(each["command"], each["by"], each["reason"]) for each in sre.json("status")["commands"]]
+    assert given == [("go", whoami(lab), "done"), ("stop", whoami(lab), "power work")]
+    assert "power work" in sre("status").stdout
