@@ -1,5 +1,7 @@
 """Calls webhooks. Their URLs are secrets, so nothing here returns, logs or raises one."""
 
+import html
+
 import aiohttp
 from temporalio import activity
 
@@ -8,6 +10,7 @@ from activities.errors import Refused
 from kube.api import Json
 from kube.secrets import read_secret
 from models.repair import Delivery, NotificationSpec
+from scheduler.reports.notifications import link_to
 
 _TIMEOUT = aiohttp.ClientTimeout(total=15)
 
@@ -37,8 +40,12 @@ class NotifyActivities(Activities):
         url = (await read_secret(self.cluster.api, hook.secret)).get(hook.key, "").strip()
         if not url.startswith(("https://", "http://")):
             raise WebhookError(f"Secret {hook.secret} has no URL under `{hook.key}`")
+        cluster, notice = self.cluster, delivery.notice
+        named, link = cluster.policy.cluster_name, link_to(cluster.policy, cluster.ledger.cached, notice)
         body = (
-            slack_form(delivery.notice) if hook.format == "slack" else delivery.notice.model_dump(mode="json")
+            slack_form(notice, named, link)
+            if hook.format == "slack"
+            else notice.model_dump(mode="json") | {"cluster": named, "link": link}
         )
         try:
             async with (
@@ -53,7 +60,7 @@ class NotifyActivities(Activities):
             raise WebhookError(f"{name} {problem}")
 
 
-def slack_form(notice: NotificationSpec) -> Json:
-    text = f"gpurefit: {notice.message}"
+def slack_form(notice: NotificationSpec, cluster: str = "", link: str = "") -> Json:
+    text = f"gpurefit on {cluster}: {notice.message}" if cluster else f"gpurefit: {notice.message}"
     # A condition's message must not be able to ping a channel or hide a link.
-    return {"text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")}
+    return {"text": html.escape(text, quote=False) + (f" <{html.escape(link)}|Open>" if link else "")}

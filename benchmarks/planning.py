@@ -1,4 +1,4 @@
-"""Times `plan_upgrade`, `choose` and the handover on synthetic fleets with ten pods to a node."""
+"""Times `plan_upgrade`, `choose`, the handover and the notices on synthetic fleets with ten pods to a node."""
 
 import argparse
 import gc
@@ -18,6 +18,7 @@ from scheduler.reports.handover import handover
 from scheduler.reports.node_list import list_nodes
 from scheduler.reports.plan import plan_upgrade
 from scheduler.rollout.order import choose
+from scheduler.tenants.notices import letters
 from tests import builders
 from tests.builders import NOW, Json
 
@@ -96,7 +97,8 @@ def measure(size: int, repeats: int) -> dict[str, float]:
         timings[case] = statistics.median(seconds(again) for _ in range(5 * repeats))
 
     running = Ledger().with_upgrade(record)
-    for case, report in (("status", partial(handover, policy_error=None)), ("node list", list_nodes)):
+    status = partial(handover, policy_error=None)
+    for case, report in (("status", status), ("node list", list_nodes), ("notices to owners", letters)):
         runs = []
         for _ in range(repeats):
             look = partial(report, Snapshot(objects), POLICY, running, now=NOW)

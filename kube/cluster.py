@@ -11,6 +11,7 @@ from kube.cache import Cache
 from kube.credentials import Credentials
 from kube.ledger import LedgerStore
 from kube.nodes import NodeStore
+from kube.notices import NoticeStore
 from models import keys
 from models.cluster.base import ConfigMap
 from models.cluster.node import Node
@@ -30,6 +31,7 @@ class Cluster:
         self.snapshot = self.cache.snapshot
         self.nodes = NodeStore(api, self.cache, self._journaled)
         self.ledger = LedgerStore(api, self.cache)
+        self.notices = NoticeStore(api)
         self.changing_workloads = asyncio.Lock()
         self._policy = Policy()
         self._policy_error: str | None = None

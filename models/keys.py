@@ -1,10 +1,14 @@
 """Every name that gpurefit writes into a cluster or into Temporal."""
 
+from datetime import timedelta
+
 NAMESPACE = "gpurefit"
 TASK_QUEUE = "gpurefit"
 WAIT_QUEUE = "gpurefit-waits"
 # The memo that says who started a workflow, and why.
 SIGNATURE = "signature"
+# The longest that a dead worker goes unnoticed. Whoever starts a workflow makes it the task timeout too.
+HEARTBEAT_TIMEOUT = timedelta(seconds=8)
 
 FIELD_MANAGER = "gpurefit"
 """The API server takes it from our User-Agent."""
@@ -13,6 +17,8 @@ POLICY_KEY = "policy.yaml"
 LEDGER_CONFIGMAP = "gpurefit-ledger"
 UNMATCHED_CONFIGMAP = "gpurefit-unmatched-alerts"
 INCIDENTS_CONFIGMAP = "gpurefit-incidents"
+# The part of the policy that tenants may read.
+LIMITS_CONFIGMAP = "gpurefit-pod-limits"
 LEDGER_KEY = "ledger.json"
 # The records whose specs release 0.1.0 cannot read. It leaves a key that it does not know alone.
 ROLLOUTS_KEY = "rollouts.json"
@@ -92,6 +98,9 @@ OPERATION_FINISHED = "gpurefit/finished"
 # On a NodeRollout.
 APPROVE = "gpurefit/approve"
 FINALIZER = "gpurefit.dev/abort"
+
+# Label and annotation of the Events that tell a workload's owner.
+NOTICE = "gpurefit/notice"
 
 # Annotation of a test pod, which it reads as a file.
 TEST_CONFIG = "gpurefit/test-config"

@@ -65,6 +65,8 @@ class WaitingRequest(Record):
     node: str
     cause: str
     since: datetime
+    action: str | None = None
+    """What a person asked for: `drain`, `reboot`, `hold`, `release` or `upgrade`."""
 
 
 class Ledger(Record):

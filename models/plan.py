@@ -6,6 +6,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from models.gpu import GpuNote
+from models.measurement import BenchmarkResult
+from models.notice import Maintenance
 from models.upgrade import NodeNote, Phase, UpgradeSpec
 from models.values import Duration, Record
 
@@ -127,6 +129,11 @@ class GangNote(Record):
     """Whether it keeps running without this node."""
 
 
+class LatestResult(BenchmarkResult):
+    at: datetime
+    rollout: str | None = None
+
+
 class NodeExplanation(Record):
     node: str
     state: str
@@ -156,3 +163,7 @@ class NodeExplanation(Record):
     """Its physical GPUs, as far as they are known."""
     quarantined_at: datetime | None = None
     ticket: str | None = None
+    maintenance: list[Maintenance] = []
+    """The rollouts and requests that will take it, the soonest first."""
+    benchmarks: list[LatestResult] = []
+    """Its latest result of each benchmark."""

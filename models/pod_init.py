@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field, ValidationError
 
+from models.notice import WorkloadNotice
 from models.times import Time
 from models.values import Input, Name, Record
 
@@ -67,6 +68,13 @@ class PodJudgement(Judgement):
     node: str | None = None
 
 
+class Obstacle(Record):
+    """Why a workload does not run, where no timed GPU pod says so."""
+
+    workload: str
+    reason: str
+
+
 class PodsExplanation(Record):
     pods: list[PodJudgement]
     workloads: list[Judgement]
@@ -74,6 +82,13 @@ class PodsExplanation(Record):
     held: str | None = None
     """Why no verdict is being acted on."""
     warnings: list[str] = []
+
+
+class NamespaceExplanation(PodsExplanation):
+    namespace: str
+    obstacles: list[Obstacle] = []
+    maintenance: list[WorkloadNotice] = []
+    """The drains ahead, the soonest first, and then the stops of the last hour."""
 
 
 class PodInitSpec(Input):

@@ -6,8 +6,10 @@ from typing import Literal
 from pydantic import Field
 
 from models.incident import Remedy
+from models.notice import WorkloadNotice
 from models.policy.notify import Topic
 from models.signature import SignedCommand
+from models.spec import unless_given
 from models.values import Duration, Input, Name, NodeName, Record, Text
 
 Rung = Literal["recheck", "test", "reset", "reboot", "power-cycle", "replace"]
@@ -53,9 +55,11 @@ class Prescription(Record):
 class NotificationSpec(Input):
     topic: Topic
     subject: Text = Field(max_length=300)
-    """The node or the upgrade; empty for the breaker."""
+    """The node, the upgrade or the workload; empty for the breaker."""
     message: Text = Field(max_length=1000)
     at: datetime
+    workload: WorkloadNotice | None = unless_given(None)
+    """For the topic `workload`."""
 
 
 class Delivery(Record):

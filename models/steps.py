@@ -148,6 +148,7 @@ class ClaimRequest(Record):
     purpose: Purpose
     version: str | None = None
     upgrade: str | None = None
+    action: str | None = unless_given(None)
 
 
 class Step(Record):

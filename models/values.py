@@ -246,6 +246,10 @@ ClusterName = Annotated[
 LabelKey = Annotated[Text, AfterValidator(_matching(rf"({_HOST}/)?{_WORD}", "a label key"))]
 LabelValue = Annotated[Text, AfterValidator(_matching(rf"({_WORD})?", "a label value"))]
 BmcUrl = Annotated[str, _shaped(r"^https://[^@\s]+$", "an https:// URL with no spaces and no login in it")]
+PageUrl = Annotated[
+    str,
+    _shaped(r"^https?://[^@\s<>|?#]+$", "an http:// or https:// URL with no login, query or spaces in it"),
+]
 Fingerprint = Annotated[
     str, _shaped(r"^([0-9A-Fa-f]{2}:?){32}$", "a SHA-256 fingerprint: 64 hex digits, with or without colons")
 ]

@@ -20,6 +20,7 @@ _EXCEPTIONS: dict[str, Schema] = {
     "temporal.address": {"type": "string", "pattern": r"^([^/\s]+:[0-9]+)?$"},
     "temporal.namespace": _NOT_EMPTY,
     "serviceAccount.name": _NOT_EMPTY,
+    "rbac.tenantGroups": {"type": "array", "items": _NOT_EMPTY},
     "rbac.extraClusterRules": _RULES,
     "rbac.extraNamespaceRules": _RULES,
     "worker.resources": _KUBERNETES_OBJECT,

@@ -31,12 +31,14 @@ from activities.rollout.turns import RolloutActivities
 from kube.cluster import Cluster
 from worker.alert_receiver import receive_alerts
 from worker.fault_watcher import FaultWatcher
+from worker.forewarning import forewarn_owners
 from worker.new_nodes import gate_new_nodes
 from worker.node_rollouts import follow_node_rollouts
 from worker.notifier import notify
 from worker.pod_watcher import PodWatcher
 from worker.pruner import prune_record
 from worker.recorder import record_operations
+from worker.published_limits import publish_limits
 from worker.repair_starter import RepairStarter
 from worker.restorer import restore
 from worker.scheduled_tests import start_scheduled_tests
@@ -44,10 +46,18 @@ from workflows.driver_upgrade import DriverUpgrade
 from workflows.node_maintenance import NodeMaintenance
 from workflows.node_remediation import NodeRemediation
 from workflows.node_upgrade import NodeUpgrade
-from workflows.notification import Notification
+from workflows.notification import Notification, NotificationV2
 from workflows.pod_init_timeout import PodInitTimeout
 
-WORKFLOWS = [DriverUpgrade, NodeMaintenance, NodeRemediation, NodeUpgrade, Notification, PodInitTimeout]
+WORKFLOWS = [
+    DriverUpgrade,
+    NodeMaintenance,
+    NodeRemediation,
+    NodeUpgrade,
+    Notification,
+    NotificationV2,
+    PodInitTimeout,
+]
 
 _ACTIVITIES: list[type[Activities]] = [
     ClaimActivities,
@@ -95,6 +105,8 @@ WATCHERS: list[Callable[[Cluster, Client], Coroutine[None, None, None]]] = [
     gate_new_nodes,
     record_operations,
     prune_record,
+    forewarn_owners,
+    publish_limits,
 ]
 
 # The sandbox imports `workflows` anew for each run, and refuses the clock and random numbers there. Our other

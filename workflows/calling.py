@@ -20,8 +20,7 @@ Model = TypeVar("Model", bound=BaseModel)
 Argument = TypeVar("Argument")
 Result = TypeVar("Result")
 
-# The longest that a dead worker goes unnoticed. Whoever starts a workflow makes it the task timeout too.
-HEARTBEAT_TIMEOUT = timedelta(seconds=8)
+HEARTBEAT_TIMEOUT = keys.HEARTBEAT_TIMEOUT
 LOCAL_PATIENCE = timedelta(seconds=3)
 _RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=250), maximum_interval=timedelta(seconds=5))
 _ERRORS = {error.__name__: error for error in (Abandoned, Failed, Faulted, Halted, Refused, Withdrawn)}

@@ -47,11 +47,18 @@ class NodeWorkflow:
         return self.progress
 
     async def claim(
-        self, node: str, purpose: Purpose, version: str | None = None, upgrade: str | None = None
+        self,
+        node: str,
+        purpose: Purpose,
+        version: str | None = None,
+        upgrade: str | None = None,
+        *,
+        action: str | None = None,
     ) -> Ticket:
         self.progress.node, self.progress.step, self.progress.reason = node, "claim", QUEUED
         token = workflow.uuid4().hex[:16]
         request = ClaimRequest(node=node, token=token, purpose=purpose, version=version, upgrade=upgrade)
+        request.action = action or purpose
         return await call(ClaimActivities.claim, request, waits=True, summary=f"wait for a claim on {node}")
 
     @asynccontextmanager

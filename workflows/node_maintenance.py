@@ -24,7 +24,7 @@ class NodeMaintenance(NodeWorkflow):
         if spec.action == "release" and not await call(HoldActivities.unmark_hold, hold):
             return self.settled(spec, Outcome.RELEASED, "it is neither held nor quarantined now")
 
-        async with self.holding(await self.claim(spec.node, "maintenance"), command):
+        async with self.holding(await self.claim(spec.node, "maintenance", action=spec.action), command):
             match spec.action:
                 case "hold":
                     await self.cordon()

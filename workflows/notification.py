@@ -19,7 +19,10 @@ _RETRY = RetryPolicy(initial_interval=timedelta(seconds=2), maximum_interval=tim
 class Notification:
     @workflow.run
     async def run(self, request: RawValue) -> None:
-        deliveries = await call(NotifyActivities.address_notice, read_input(NotificationSpec, request))
+        await self.tell(read_input(NotificationSpec, request))
+
+    async def tell(self, notification: NotificationSpec) -> None:
+        deliveries = await call(NotifyActivities.address_notice, notification)
         if missed := [each for each in await asyncio.gather(*map(self.deliver, deliveries)) if each]:
             raise ApplicationError(
                 f"gave up on the webhook in Secret {', '.join(missed)}", non_retryable=True
@@ -39,3 +42,12 @@ class Notification:
         except ActivityError:
             return delivery.secret
         return None
+
+
+@workflow.defn
+class NotificationV2(Notification):
+    """For newer topics. Release 0.1.0 would fail a Notification of one, but leaves this type to others."""
+
+    @workflow.run
+    async def run(self, request: RawValue) -> None:
+        await self.tell(read_input(NotificationSpec, request))

@@ -29,7 +29,7 @@ from scheduler.operators import backend_of
 class ClaimActivities(Activities):
     @activity.defn
     async def claim(self, request: ClaimRequest) -> Ticket:
-        cluster, note = self.cluster, WaitingNote(self.cluster, request.node)
+        cluster, note = self.cluster, WaitingNote(self.cluster, request.node, request.action)
         with cluster.cache.subscribe() as changes:
             while True:
                 ledger = cluster.ledger.cached

@@ -11,6 +11,7 @@ from activities.claimed import ClaimedNode
 from activities.errors import Failed, Withdrawn
 from activities.node.distant_pods import DistantPods
 from activities.node.jobs_hit import noting_jobs
+from activities.node.owners import StoppedOwners, forewarn
 from activities.node.pending_commands import await_commands
 from activities.node.stopping import Stopper
 from kube import paths
@@ -61,6 +62,7 @@ class DrainActivities(Activities):
         verdict = judge_drain(snapshot, policy, node, now(), state)
         if verdict.remaining and not verdict.of_operands:
             await await_commands(claimed, step.deadline)
+            await forewarn(claimed)
         await claimed.enter(State.DRAINING, "evicting pods", _raising(verdict.barrier))
         repairing = claimed.claim.purpose == "repair"
         drain = Drain(claimed, step.deadline, stop_operands=step.stop_operands, kubelet_may_be_dead=repairing)
@@ -99,7 +101,8 @@ class Drain:
         self._kubelet_may_be_dead = kubelet_may_be_dead
         self._claimed, self._cluster, self._deadline = claimed, claimed.cluster, deadline
         self._state = _state_of(claimed, stop_operands=stop_operands)
-        self._stopper = Stopper(claimed, self._state)
+        self._owners = StoppedOwners(claimed)
+        self._stopper = Stopper(claimed, self._state, self._owners)
         self._verdict = Verdict()
         self._distant = DistantPods()
         self._show_at = now() + SHOW_AFTER
@@ -152,9 +155,13 @@ class Drain:
             await claimed.change(lambda _: _raising(verdict.barrier))
         async with noting_jobs(claimed, verdict, state):
             await asyncio.gather(*map(self._give_notice, verdict.notify), *map(self._ask, verdict.removals))
+        await self._owners.after_round(verdict, state)
         left = verdict.waiting_for(state)
         if left and verdict.is_blocked(state) and now() >= self._show_at and node.reason != left[:600]:
-            await claimed.event(node, "DrainBlocked", left, warning=True)
+            routine = verdict.only_gives_notice(state)
+            await claimed.event(
+                node, "DrainWaiting" if routine else "DrainBlocked", left, warning=not routine
+            )
         if left and self._kubelet_may_be_dead and not node.ready and verdict.needs_only_the_kubelet:
             self._wake_at.append(now() + RETRY_REFUSED)
             if await kubelet_is_silent(self._cluster.api, node.name, now()):
@@ -237,6 +244,7 @@ class Drain:
         for removal in forced:
             if refusal := self._state.refusals.get(removal.pod.uid):
                 raise Failed(f"the drain timed out, and force failed: {removal.pod.key}: {refusal.message}")
+        await self._owners.tell([each.pod for each in forced], "deleted")
         self._forced.update(each.pod.uid for each in forced)
         self._deadline = now() + claimed.ticket.limits.drain
 

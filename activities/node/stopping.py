@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from activities.base import now
 from activities.claimed import ClaimedNode
+from activities.node.owners import StoppedOwners
 from activities.stalls import is_refusal
 from kube import workloads
 from kube.api import KubeError
@@ -28,7 +29,8 @@ _CATCHING_UP_SECONDS = 0.1
 
 
 class Stopper:
-    def __init__(self, claimed: ClaimedNode, state: DrainState) -> None:
+    def __init__(self, claimed: ClaimedNode, state: DrainState, owners: StoppedOwners) -> None:
+        self._owners = owners
         self._claimed, self._cluster, self._state = claimed, claimed.cluster, state
         self._read_at: dict[str, datetime] = {}
         self._refused_at: dict[str, datetime] = {}
@@ -82,14 +84,14 @@ class Stopper:
         self._state.unchangeable[item.uid], self._refused_at[item.uid] = why, now()
 
     async def _stop(self, stop: Stop, switch: KubeObject) -> None:
-        cluster, draining = self._cluster, f"node {self._claimed.name} is being drained"
+        cluster = self._cluster
         refusal = (
             await workloads.suspension_refusal(cluster, switch) if stop.method is Method.SUSPEND else None
         )
         if refusal := refusal or await self._eviction_refusal(stop):
             self._refuse(switch, refusal)
         elif stop.method is Method.END:
-            await self._tell(switch, "DrainEnded", f"{draining}, and nothing recreates its pods")
+            await self._owners.tell(stop.pods, "ended")
             await workloads.delete(cluster, switch)
             # Kueue removes the pods. Should it not, they are evicted.
             self._refuse(switch, "it has been deleted")
@@ -101,8 +103,7 @@ class Stopper:
             await workloads.change(cluster, switch, marks, on=False)
             for pod in stop.pods:
                 self._state.returns.evicted(pod)
-            message = f"{draining}; gpurefit will resume it by itself"
-            await self._tell(stop.workload.record or switch, "DrainSuspended", message)
+            await self._owners.tell(stop.pods, "suspended")
 
     async def _eviction_refusal(self, stop: Stop) -> str | None:
         """Whatever would refuse to let its pods be evicted, such as a webhook, has its say here too."""

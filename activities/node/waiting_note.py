@@ -16,13 +16,15 @@ _SHOW_EVERY = timedelta(seconds=3)
 class WaitingNote:
     """Whoever grants the claim removes the note in the same write. Otherwise the sweeper does."""
 
-    def __init__(self, cluster: Cluster, node: str) -> None:
+    def __init__(self, cluster: Cluster, node: str, action: str | None = None) -> None:
+        self._action = action
         self._cluster, self._node, self._show_at = cluster, node, now() + _SHOW_AFTER
 
     async def show(self, cause: str) -> datetime | None:
         """Returns when to call it again, if the cause could not be shown yet."""
         cluster, owner = self._cluster, calling_workflow()
         waiting = WaitingRequest(node=self._node, cause=cause[:400], since=activity.info().scheduled_time)
+        waiting.action = self._action
 
         def decide(ledger: Ledger) -> Ledger:
             return ledger.with_request(owner, waiting)

@@ -52,6 +52,8 @@ enforce:
     - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
     - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
     - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create]}
+    # To keep a notice of maintenance current until its day.
+    - {apiGroups: [""], resources: [events], verbs: [patch]}
     # Their finalizer and their status.
     - {apiGroups: [gpurefit.dev], resources: [noderollouts, noderollouts/status], verbs: [patch]}
     - {apiGroups: [gpurefit.dev], resources: [nodeoperations], verbs: [create, patch, delete]}

@@ -57,6 +57,8 @@ rbac:
   alwaysEnforce: false
   # Rights on the objects of the NVIDIA and AMD GPU operators.
   operators: true
+  # Who may read the limits on starting pods, for `gpurefit pods explain -n`. They get no other right.
+  tenantGroups: ["system:authenticated"]
   # Further rules: cluster-wide, and in gpurefit's namespace.
   extraClusterRules: []
   extraNamespaceRules: []

@@ -56,7 +56,7 @@ async def look(
     needs_ledger: bool = False,
 ) -> Situation:
     """It needs no Temporal, and writes nothing. What is missing but not needed draws a warning."""
-    moment = _parse_time(now) if now is not None else None
+    moment = parse_time(now) if now is not None else None
     policy = read_file(Policy, policy_file) if policy_file else None
     if snapshot_file:
         snapshot, warnings = _read_snapshot(snapshot_file, needs_nodes, needs_ledger)
@@ -108,7 +108,7 @@ async def _read_cluster(command: str, needs_ledger: bool) -> tuple[Snapshot, lis
     return cluster.snapshot, warnings
 
 
-def _parse_time(text: str) -> datetime:
+def parse_time(text: str) -> datetime:
     try:
         moment = datetime.fromisoformat(text.strip().upper())
     except ValueError:

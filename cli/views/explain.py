@@ -1,9 +1,12 @@
 """One node, for a person who wonders whether it can be drained."""
 
+from collections.abc import Sequence
+
 from cli.views.gpus import gpus_in_words, gpus_table
 from cli.views.tables import Table, clock, jobs_table, number, print_facts, print_list
 from cli.views.text import say
-from models.plan import BlockerNote, NodeExplanation
+from models.notice import Maintenance
+from models.plan import BlockerNote, LatestResult, NodeExplanation
 from scheduler.common.text import counted, some
 
 
@@ -21,8 +24,11 @@ def print_explanation(node: NodeExplanation) -> None:
         ("No room", node.no_room or ""),
     ]
     print_facts([(label, value) for label, value in facts if value])
+    ahead = [[each.why, _when(each), each.waits_for or each.remark] for each in node.maintenance]
+    Table("Maintenance ahead", ["For", "Work stops", "Now"], ahead).print()
     Table("Faults", ["Action", "Reason"], [[each.action, each.reason] for each in node.faults]).print()
     gpus_table(node.devices).print()
+    _benchmarks(node.benchmarks).print()
     Table("Blockers", ["Clears", "Reason"], [[_clears(each), each.reason] for each in node.blockers]).print()
     print_list("GPU holders", node.gpu_holders)
     gangs = [
@@ -43,6 +49,26 @@ def _drain(node: NodeExplanation) -> str:
     if any(each.lasting for each in node.blockers):
         return f"is blocked; it {effect}"
     return f"must wait; it {effect}" if node.blockers else effect
+
+
+def _when(maintenance: Maintenance) -> str:
+    return f"about {clock(maintenance.at)} UTC" if maintenance.at else "no time is set"
+
+
+def _benchmarks(results: Sequence[LatestResult]) -> Table:
+    rows = [
+        [
+            " ".join(filter(None, [each.benchmark, each.figure])),
+            f"{clock(each.at)} UTC",
+            each.rollout or "-",
+            *("-" if figure is None else f"{figure:.5g}" for figure in (each.before, each.after)),
+            each.verdict + (f": {each.reason}" if each.reason and each.verdict != "passed" else ""),
+        ]
+        for each in results
+    ]
+    return Table(
+        "Latest benchmarks", ["Benchmark", "When", "Rollout", "Before or usual", "Result", "Verdict"], rows
+    )
 
 
 def _clears(blocker: BlockerNote) -> str:

@@ -1,10 +1,13 @@
 """Pods that are still starting, the late ones first."""
 
+import re
 from collections import Counter
+from collections.abc import Sequence
 
-from cli.views.tables import Table, print_list
+from cli.views.tables import MOST_ROWS, Table, clock, print_list
 from cli.views.text import say
-from models.pod_init import Judgement, PodsExplanation
+from models.notice import WorkloadNotice
+from models.pod_init import Judgement, NamespaceExplanation, PodsExplanation
 from scheduler.common.text import counted
 
 
@@ -25,6 +28,31 @@ def print_pods(explanation: PodsExplanation) -> None:
     if explanation.held and not all(map(_waits, [*pods, *workloads])):
         say("")
         say(f"Nothing is done about these: {explanation.held}")
+
+
+def print_namespace(explanation: NamespaceExplanation) -> None:
+    print_pods(explanation)
+    rows = [[each.workload, each.reason] for each in explanation.obstacles]
+    Table("Not running for other reasons", ["Workload", "Reason"], rows).print()
+    ahead = [each for each in explanation.maintenance if each.stage == "scheduled"]
+    _print_notices("Maintenance ahead", ahead)
+    if not ahead:
+        say("")
+        say("No maintenance is known to be ahead of the nodes that its pods run on.")
+    _print_notices("Stopped lately", [each for each in explanation.maintenance if each.stage == "stopped"])
+
+
+def _print_notices(title: str, notices: Sequence[WorkloadNotice]) -> None:
+    """A table would cut off the command at the end of a message."""
+    if notices:
+        say("")
+        say(title)
+    for each in notices[:MOST_ROWS]:
+        say(f"  {each.workload}: {f'{clock(each.at)} UTC' if each.at else 'no time is set'}")
+        for sentence in re.split(r"(?<=\.) (?=[A-Z])", each.message[:1000]):
+            say(f"    {sentence}")
+    if len(notices) > MOST_ROWS:
+        say(f"  and {len(notices) - MOST_ROWS} more; `-o json` has all")
 
 
 def _waits(judgement: Judgement) -> bool:

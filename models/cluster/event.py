@@ -23,6 +23,15 @@ _NOISE = (
 SELECTOR = ",".join(["involvedObject.kind=Pod", *(f"reason!={reason}" for reason in _NOISE)])
 
 
+class WorkloadEvent(KubeObject):
+    """Any Event in a tenant's namespace."""
+
+    about_uid: str = at("involvedObject.uid", "")
+    reason: str = ""
+    message: str = ""
+    last_timestamp: Time | None = None
+
+
 class PodEvent(KubeObject):
     about_kind: str = at("involvedObject.kind", "Pod")
     pod_name: str = at("involvedObject.name", "")

@@ -2,9 +2,12 @@
 
 from typing import Literal, get_args
 
-from models.values import Duration, Input, Name, NodeName, Text, Timeout, parse_duration
+from models.values import Duration, Input, Name, NodeName, PageUrl, Text, Timeout, parse_duration
 
-Topic = Literal["approval", "quarantine", "breaker", "upgrade-paused", "upgrade-done"]
+_FirstTopic = Literal["approval", "quarantine", "breaker", "upgrade-paused", "upgrade-done"]
+Topic = Literal[_FirstTopic, "request-failed", "repaired", "workload"]
+FIRST_TOPICS: tuple[Topic, ...] = get_args(_FirstTopic)
+"""Those that release 0.1.0 knows."""
 
 
 class Webhook(Input):
@@ -14,13 +17,15 @@ class Webhook(Input):
     """The URL's key in that Secret."""
     format: Literal["json", "slack"] = "json"
     """`slack` is the form that Slack's incoming webhooks take."""
-    topics: list[Topic] = list(get_args(Topic))
-    """What it is told of."""
+    topics: list[Topic] = [*FIRST_TOPICS, "request-failed"]
+    """What it is told of. `repaired` and `workload` are frequent, so only a webhook that lists them hears."""
 
 
 class NotifyPolicy(Input):
     webhooks: list[Webhook] = []
     """Each is called once for each occasion. Events are left in any case."""
+    page_url: PageUrl = "http://127.0.0.1:8470"
+    """Where people open `gpurefit ui`. Each message links to its page there."""
     give_up_after: Timeout = parse_duration("1h")
     """How long a webhook that fails is tried again."""
     group_by: list[Text] = [

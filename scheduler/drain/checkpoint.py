@@ -57,10 +57,11 @@ def checkpoint_blocker(policy: Policy, pod: Pod, began: datetime, now: datetime)
         return None
     requested = _requested_at(pod, began, now)
     if requested is None:
-        return Blocker(pod.key, f"{pod.key} is being asked for a checkpoint")
+        return Blocker(pod.key, f"{pod.key} is being asked for a checkpoint", notice="checkpoint")
     # The answer is the request's value, or the time at which the checkpoint was written.
     answered = moment(pod.annotations.get(keys.CHECKPOINT_DONE))
     until = requested + notice
     if now >= until or (answered and answered >= requested.replace(microsecond=0)):
         return None
-    return Blocker(pod.key, f"{pod.key} has until {stamp(until)} to write a checkpoint", until=until)
+    reason = f"{pod.key} has until {stamp(until)} to write a checkpoint"
+    return Blocker(pod.key, reason, until=until, notice="checkpoint")

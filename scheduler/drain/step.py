@@ -84,7 +84,9 @@ def next_drain_step(
     found += [each for party in parties for each in party.blockers]
     if evict_after and now < evict_after:
         found += [
-            Blocker(pod.key, f"{pod.key} may run until {stamp(evict_after)}", until=evict_after)
+            Blocker(
+                pod.key, f"{pod.key} may run until {stamp(evict_after)}", until=evict_after, notice="work"
+            )
             for pod in live
             if (gang_of(snapshot, policy, pod) or gpu_use(snapshot, policy, pod)) and not is_slurm_worker(pod)
         ]

@@ -11,7 +11,7 @@ from models.cluster.pod import Pod
 from models.marks import read_mark
 from models.policy import Policy
 from models.snapshot import Snapshot
-from scheduler.drain.blocker import Blocker, in_force
+from scheduler.drain.blocker import Blocker, in_force, with_notices_merged
 from scheduler.drain.comeback import Returns
 from scheduler.drain.faulty import binding, with_faulty_node_limits
 from scheduler.drain.filters import blockers_of
@@ -101,7 +101,7 @@ class Verdict:
             for each in self.removals
             if (refusal := state.refusals.get(each.pod.uid))
         }
-        reasons |= {blocker.pod: blocker.reason for blocker in reversed(self.blockers)}
+        reasons |= {blocker.pod: blocker.reason for blocker in reversed(with_notices_merged(self.blockers))}
         if reasons:
             return first_few([reason for _, reason in sorted(reasons.items())])
         pods = first_few(sorted(pod.key for pod in self.remaining))
@@ -109,6 +109,11 @@ class Verdict:
 
     def is_blocked(self, state: DrainState) -> bool:
         return bool(self.blockers) or any(each.pod.uid in state.refusals for each in self.removals)
+
+    def only_gives_notice(self, state: DrainState) -> bool:
+        """Whether all that holds it up is time that the work was promised, which calls for nobody."""
+        refused = any(each.pod.uid in state.refusals for each in self.removals)
+        return not refused and all(each.notice for each in self.blockers)
 
 
 def judge_drain(

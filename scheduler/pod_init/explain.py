@@ -1,5 +1,6 @@
 """The verdicts on everything that is still starting."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -13,18 +14,25 @@ from models.snapshot import Snapshot
 from scheduler.fleet.gates import pod_init_halted
 from scheduler.pod_init.blame import Survey
 from scheduler.pod_init.clocks import Clock, clock_of
+from scheduler.pod_init.held_nodes import holds
 from scheduler.pod_init.verdict import Ruling, attempts_before, decide, rule
 
 _NO_EVENTS = "found no Events, which alone tell a running image pull from a stalled sandbox"
 
 
-def explain_pods(snapshot: Snapshot, policy: Policy, ledger: Ledger, now: datetime) -> PodsExplanation:
-    survey = Survey(snapshot, policy, now)
+def explain_pods(
+    snapshot: Snapshot,
+    policy: Policy,
+    ledger: Ledger,
+    now: datetime,
+    only: Callable[[Pod | KueueWorkload], bool] | None = None,
+) -> PodsExplanation:
+    survey, held = Survey(snapshot, policy, now), holds(snapshot, ledger)
     explanation = PodsExplanation(pods=[], workloads=[], held=pod_init_halted(policy, ledger))
     decisions: dict[str, Ruling] = {}
     warnings: dict[str, None] = {}
     items: list[Pod | KueueWorkload] = [*snapshot.all(Pod).values(), *snapshot.all(KueueWorkload).values()]
-    for item in sorted(items, key=lambda each: each.key):
+    for item in sorted(filter(only, items), key=lambda each: each.key):
         clock = clock_of(snapshot, policy, item, now)
         if clock is None:
             continue
@@ -37,6 +45,8 @@ def explain_pods(snapshot: Snapshot, policy: Policy, ledger: Ledger, now: dateti
             ruling = whole if whole.action == "none" else ruling
         fields = _fields(clock, ruling, now)
         if clock.pod:
+            if hold := held.get(item.key):
+                fields["reason"] = f"{hold}; {fields['reason']}"
             explanation.pods.append(PodJudgement(pod=item.key, node=clock.pod.node_name or None, **fields))
         else:
             explanation.workloads.append(Judgement(**fields))

@@ -82,7 +82,7 @@ def jobs_hit(
             JobHit(
                 job=job,
                 kind=kind,
-                owner=_owner(policy, pod),
+                owner=owner_of(policy, pod),
                 effect="stops" if stops else "shrinks",
                 nodes=sorted(nodes - {""}),
                 pods=len(victims),
@@ -133,7 +133,7 @@ def _stop_note(stop: Stop) -> str | None:
     return stop.eviction.why or None
 
 
-def _owner(policy: Policy, pod: Pod) -> str:
+def owner_of(policy: Policy, pod: Pod) -> str:
     for key in policy.scheduling.owner_labels:
         if owner := pod.labels.get(key) or pod.annotations.get(key):
             return owner[:100]

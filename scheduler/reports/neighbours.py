@@ -71,6 +71,9 @@ def _of_many(place: str, nodes: list[Node], told: list[Occasion]) -> Occasion:
     # As many whole names as fit.
     listings = (f"{opening}: {some([node.name for node in nodes], most)}" for most in range(18, 0, -1))
     message = next((each for each in listings if len(each) <= 1000), opening)
+    gpus = [f"{node.name}: {each}" for node in nodes if node.incident for each in node.incident.culprits]
+    tied = (f"{message}. {some(gpus, most)}" for most in range(min(len(gpus), 18), 0, -1))
+    message = next((each for each in tied if len(each) <= 1000), message)
     topic, at = latest.notification.topic, latest.notification.at
     return Occasion(
         latest.identity, NotificationSpec(topic=topic, subject=place[:300], message=message[:1000], at=at)

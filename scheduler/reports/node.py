@@ -5,11 +5,12 @@ from datetime import datetime
 from models import keys
 from models.document import InputError
 from models.ledger import Ledger
+from models.notice import Maintenance
 from models.plan import BlockerNote, GangNote, NodeExplanation
 from models.policy import Policy
 from models.quarantine import Quarantine
 from models.snapshot import Snapshot
-from scheduler.drain.blocker import in_force
+from scheduler.drain.blocker import in_force, with_notices_merged
 from scheduler.drain.step import next_drain_step, operands_on
 from scheduler.drain.stops import never_refused
 from scheduler.drain.victims import work_on
@@ -22,6 +23,8 @@ from scheduler.placement.what_if import WhatIf
 from scheduler.reports.faults import unread_signs
 from scheduler.reports.gpus import gpu_notes
 from scheduler.reports.impact import jobs_hit, work_problems
+from scheduler.reports.node_benchmarks import latest_results
+from scheduler.reports.upcoming import under_claim, upcoming
 
 
 def explain_node(
@@ -39,7 +42,7 @@ def explain_node(
     )
     # Where no drain has begun, a request for a checkpoint is not yet in anyone's way.
     foreseen = in_force([*candidate.blockers, *work.after_cordon], now, policy.scheduling.longest_protection)
-    blockers = step.blockers if claim else foreseen
+    blockers = with_notices_merged(step.blockers) if claim else foreseen
     holders = gpu_holders(snapshot, policy, node)
     jobs = jobs_hit(snapshot, policy, [candidate], now)
     warnings = work_problems(snapshot, policy, [node]) + unread_signs(snapshot, policy, found, now)
@@ -71,7 +74,18 @@ def explain_node(
         devices=gpu_notes(snapshot, policy, found, now),
         quarantined_at=quarantine.since,
         ticket=quarantine.ticket or None,
+        maintenance=_ahead(snapshot, policy, ledger, node, now),
+        benchmarks=latest_results(snapshot, policy, ledger, found),
     )
+
+
+def _ahead(snapshot: Snapshot, policy: Policy, ledger: Ledger, node: str, now: datetime) -> list[Maintenance]:
+    ahead = upcoming(snapshot, policy, ledger, now, only=node).get(node, [])
+    if claim := ledger.claims.get(node):
+        # Its own claim shows as its state, and is ahead of it only while its work may run on.
+        own = under_claim(snapshot, policy, ledger, node, claim, now)
+        ahead = [each for each in ahead if each != own or (each.at and each.at > now and not each.tentative)]
+    return sorted(ahead, key=lambda each: (each.at is None, each.at or now, each.why))
 
 
 def _gangs(candidate: Candidate) -> list[GangNote]:

@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
+from urllib.parse import quote
 
 from models.cluster.node import Node
-from models.history import State
+from models.history import HistoryEntry, Outcome, State
 from models.ledger import Ledger
+from models.policy import Policy
 from models.policy.notify import Topic
 from models.repair import NotificationSpec
+from models.values import roughly
 from scheduler.common.text import some
 from scheduler.fleet.node_state import is_parked
-from scheduler.fleet.quarantine import quarantine_of
+from scheduler.fleet.quarantine import quarantine_of, ticket_of
 
 _LONGEST = 1000
 
@@ -41,6 +44,40 @@ def node_occasion(node: Node) -> Occasion | None:
         entry = next(opening, node.history[-1])
         return _occasion(topic, node.name, message, entry.at, entry.token)
     return None
+
+
+def outcome_occasions(node: Node) -> Iterator[Occasion]:
+    """The automatic repairs that succeeded, and the requests for this one node that failed."""
+    for entry in node.history:
+        if entry.outcome == Outcome.REPAIRED and entry.faulted_at:
+            message = f"{node.name} is repaired, {roughly(entry.at - entry.faulted_at)} after its fault"
+            yield _occasion("repaired", node.name, f"{message}: {entry.reason}", entry.at, entry.token)
+        elif _is_failed_request(node, entry):
+            message = f"{entry.owner} failed, and {node.name} was {entry.outcome}: {entry.reason}"
+            yield _occasion("request-failed", node.name, message, entry.at, entry.token)
+
+
+def _is_failed_request(node: Node, entry: HistoryEntry) -> bool:
+    # A rollout's claims have an attempt, and the rollout tells of its own failures.
+    if not entry.outcome.failed or entry.attempt or entry.faulted_at:
+        return False
+    # A quarantine is news of its own, unless a ticket silences it.
+    return entry.outcome != Outcome.QUARANTINED or (entry.purpose == "maintenance" and bool(ticket_of(node)))
+
+
+def link_to(policy: Policy, ledger: Ledger, notification: NotificationSpec) -> str:
+    """The view of the live page that shows what it is about."""
+    root, topic, subject = policy.notify.page_url.rstrip("/"), notification.topic, notification.subject
+    rollout, nodes = None, [subject]
+    if workload := notification.workload:
+        rollout, nodes = workload.rollout, workload.nodes
+    elif topic.startswith("upgrade-") or (topic == "approval" and subject in ledger.upgrades):
+        rollout = subject
+    if rollout:
+        return f"{root}/rollouts/{quote(rollout, safe='')}"
+    # The subject of grouped faults is the label that their nodes share.
+    is_one_node = len(nodes) == 1 and nodes[0] and "=" not in nodes[0]
+    return f"{root}/nodes/{quote(nodes[0], safe='')}" if is_one_node else f"{root}/"
 
 
 def ledger_occasions(ledger: Ledger, now: datetime) -> Iterator[Occasion]:

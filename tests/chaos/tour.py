@@ -15,6 +15,7 @@ CANARY, SECOND, BAD_DRIVER, BY_HAND, LADDER, REPLACED, APPROVED, CALLED_OFF, STA
     f"gpu-{number:04d}" for number in range(NODE_COUNT - 1)
 )
 MEASURED = "gpu-0011"
+TOPICS = ["approval", "upgrade-done", "repaired", "workload"]
 
 
 def start_altered_worker(lab, name, module):
@@ -30,7 +31,7 @@ def tour(lab, sre):
         stuck_job = _start_everything(lab, sre)
         _steer(lab, sre, heard)
         _check(lab, sre, stuck_job)
-        lab.wait_for(lambda: {"approval", "upgrade-done"} <= {each["topic"] for each in heard}, "the notices")
+        lab.wait_for(lambda: {*TOPICS} <= {each["topic"] for each in heard}, "the notices")
 
 
 def _prepare(lab, webhook):
@@ -40,7 +41,7 @@ def _prepare(lab, webhook):
         driver={"versionLabels": []},
         drain={"ownerlessPods": "evict"},
         validation={"timeout": "60s", "job": JOB},
-        notify={"webhooks": [{"secret": "hooks", "key": "all"}]},
+        notify={"webhooks": [{"secret": "hooks", "key": "all", "topics": TOPICS}]},
         podInit={"limits": {"sandbox": "3s"}, "retries": 1, "probeTimeout": "6s"},
         remediation={
             "breaker": {"maxFaulty": "100%"},

@@ -108,3 +108,12 @@ def test_operator_rights_can_be_left_out_and_others_added(everything):
         "amd.com",
         "kmm.sigs.x-k8s.io",
     }
+
+
+@pytest.mark.parametrize("groups", [[], ["researchers"]])
+def test_tenants_may_read_one_configmap_and_nothing_else(groups):
+    manifests = render(rbac={"tenantGroups": groups})
+    theirs = {each["kind"]: each for each in manifests if each["metadata"]["name"] == "gpurefit-tenants"}
+    assert [each["name"] for each in theirs.get("RoleBinding", {}).get("subjects", [])] == groups
+    rules = [(*each["verbs"], *each["resourceNames"]) for each in theirs.get("Role", {}).get("rules", [])]
+    assert rules == [("get", "gpurefit-pod-limits")] * len(groups)

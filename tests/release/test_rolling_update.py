@@ -7,6 +7,7 @@ import pytest
 
 from lab import names
 from lab.api import pod_path
+from tests.harness.outside import listener, put_secret
 from tests.harness.sre import NEW, OLD
 from tests.release.released import WORKER
 
@@ -150,3 +151,18 @@ def test_its_worker_keeps_the_record_of_a_drain_that_it_cannot_read(lab, sre, re
     lab.start_worker()
     sre("rollout", "release", "q1", "--wait")
     assert (sre.cordoned(), outcomes(sre, NODES[0]), lab.ledger()["stop"]) == ([], ["held", "released"], "")
+
+
+@pytest.mark.long
+def test_its_worker_leaves_a_notification_of_a_newer_topic_to_todays(lab, sre, released):
+    heard = []
+    with listener(lambda _, body: heard.append(body["topic"]) or 200) as url:
+        put_secret(lab, "hooks", {"url": url})
+        lab.set_policy(steps=None, benchmarks=None, notify={"webhooks": [{"secret": "hooks"}]})
+        released.start_worker()
+        news = {"topic": "request-failed", "subject": NODES[0], "message": "m", "at": "2027-01-04T12:00:00Z"}
+        sre.start_workflow("NotificationV2", "notice/request-failed/1", news)
+        lab.wait_for(lambda: "NotificationV2" in lab.worker_log(WORKER), "it to meet the workflow")
+        lab.start_worker()
+        lab.wait_for(lambda: heard, "the webhook")
+    assert heard == ["request-failed"]

@@ -14,15 +14,18 @@ import pytest
 from lab import names
 from lab.api import ENGINE_CONFIG_MAPS, NODES, pod_path
 from tests.chaos.tour import NODE_COUNT, tour
+from tests.harness.outside import listener, put_secret
 from tests.harness.sre import FIRMWARE, KERNEL, NEW, Sre
 from tests.replay.histories import FILLER, one_of_each_course
 
 FOLDER = Path(__file__).parent / version("gpurefit")
 if (FOLDER / "stored.json").exists():
     FOLDER = FOLDER.with_name("unreleased")
-TOUR, COMMANDS, GOALS, BENCHMARKS = (
-    FOLDER / f"{name}.jsonl" for name in ("histories", "commands", "goals", "benchmarks")
+TOUR, COMMANDS, GOALS, BENCHMARKS, NOTICES = (
+    FOLDER / f"{name}.jsonl" for name in ("histories", "commands", "goals", "benchmarks", "notices")
 )
+
+RUNNING = "ExecutionStatus='Running'"
 
 pytestmark = pytest.mark.timeout(500)
 
@@ -92,6 +95,20 @@ def test_record_the_benchmarks(lab):
     lab.wait_for(lambda: '"repaired"' in sre.note("gpu-0000", "history"), "the repair")
     sre.until_unclaimed()
     save_histories(lab, BENCHMARKS)
+
+
+@pytest.mark.skipif(NOTICES.exists(), reason="this version's notices are recorded")
+@pytest.mark.lab(nodes=1)
+def test_record_the_notices(lab):
+    with listener(lambda *_: 200) as url:
+        put_secret(lab, "hooks", {"url": url})
+        lab.set_policy(notify={"webhooks": [{"secret": "hooks", "topics": ["workload"]}]})
+        lab.deployment("web")
+        Sre(lab)("node", "drain", "gpu-0000", "--wait")
+        lab.wait_for(
+            lambda: "notice/" not in lab.temporal("workflow", "list", "-q", RUNNING).stdout, "their end"
+        )
+    save_histories(lab, NOTICES)
 
 
 def pause_resume_and_roll_back_after_the_end(lab, sre, first, second):

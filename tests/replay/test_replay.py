@@ -38,7 +38,7 @@ def is_within(stored, now) -> bool:
 
 def test_every_workflow_has_a_recorded_history():
     recorded = {
-        started(each)["workflowType"]["name"] for folder in FOLDERS for each in histories.read(folder)
+        started(each)["workflowType"]["name"] for folder in WITH_UNRELEASED for each in histories.read(folder)
     }
     assert recorded == {each.__name__ for each in registry.WORKFLOWS}
 

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from models.gpu import Culprit, Gpu
 from models.incident import Finding, Incident
 from models.policy.notify import NotifyPolicy
 from scheduler.reports.neighbours import together
@@ -11,9 +12,10 @@ from scheduler.reports.notifications import node_occasion
 from tests.builders import NOW, node, parse
 
 
-def faulted(name, rack="r1", minutes=0, state="awaiting-approval", **labels):
+def faulted(name, rack="r1", minutes=0, state="awaiting-approval", gpu=None, **labels):
     since = NOW + timedelta(minutes=minutes)
     incident = Incident(id=name, boot_id="b", since=since, faults=[Finding(name="Xid79")])
+    incident.culprits = [] if gpu is None else [Culprit(gpu=Gpu(index=gpu), faults=["Xid79"])]
     labels |= {"gpurefit/state": state} | ({"example.com/rack": rack} if rack else {})
     notes = {"gpurefit/incident": incident.model_dump_json()}
     return parse(node(name, cordoned=True, labels=labels, annotations=notes))
@@ -61,3 +63,8 @@ def test_a_long_list_of_nodes_ends_with_a_whole_name_and_counts_the_rest(length)
     listed, _, rest = told.occasion.notification.message.rpartition(": ")[2].partition(" and ")
     shown = listed.split(", ")
     assert (shown, rest) == (names[: len(shown)], f"{30 - len(shown)} more")
+
+
+def test_grouped_faults_name_their_gpus():
+    (told,) = news(faulted("a", gpu=3), faulted("b"), faulted("c", gpu=0))
+    assert told.occasion.notification.message.endswith("a, b, c. a: Xid79 on GPU 3, c: Xid79 on GPU 0")

@@ -1,4 +1,4 @@
-{{- /* A role and its binding. Without a namespace, they are cluster-wide. */}}
+{{- /* A role and its binding. Without a namespace, they are cluster-wide. Without groups, they are the worker's. */}}
 {{- define "gpurefit.grant" }}
 {{- $kind := ternary "Role" "ClusterRole" (hasKey . "namespace") }}
 {{- $metadata := pick . "name" "namespace" }}
@@ -17,7 +17,11 @@ kind: {{ $kind }}Binding
 metadata: {{- toYaml $metadata | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ .name }}}
 subjects:
+  {{- range .groups }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote . }}}
+  {{- else }}
   - {kind: ServiceAccount, name: {{ quote .root.Values.serviceAccount.name }}, namespace: gpurefit}
+  {{- end }}
 {{- end }}
 
 {{- if .Values.rbac.create }}
@@ -52,4 +56,8 @@ subjects:
 
 {{- include "gpurefit.grant" (dict "root" . "name" "gpurefit" "rules" $cluster) }}
 {{- include "gpurefit.grant" (dict "root" . "name" "gpurefit" "namespace" "gpurefit" "rules" $namespace) }}
+{{- with .Values.rbac.tenantGroups }}
+{{- $limits := dict "apiGroups" (list "") "resources" (list "configmaps") "resourceNames" (list "gpurefit-pod-limits") "verbs" (list "get") }}
+{{- include "gpurefit.grant" (dict "root" $ "name" "gpurefit-tenants" "namespace" "gpurefit" "rules" (list $limits) "groups" .) }}
+{{- end }}
 {{- end }}

@@ -1,0 +1,1 @@
+"""What the owners of workloads are told, and what they can ask."""
