@@ -66,7 +66,7 @@ class WaitingRequest(Record):
     cause: str
     since: datetime
     action: str | None = None
-    """What a person asked for: `drain`, `reboot`, `hold`, `release` or `upgrade`."""
+    """What a person asked for: `drain`, `reboot`, `hold`, `release`, `upgrade` or `remediate`."""
 
 
 class Ledger(Record):

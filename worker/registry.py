@@ -37,8 +37,8 @@ from worker.node_rollouts import follow_node_rollouts
 from worker.notifier import notify
 from worker.pod_watcher import PodWatcher
 from worker.pruner import prune_record
-from worker.recorder import record_operations
 from worker.published_limits import publish_limits
+from worker.recorder import record_operations
 from worker.repair_starter import RepairStarter
 from worker.restorer import restore
 from worker.scheduled_tests import start_scheduled_tests

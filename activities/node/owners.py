@@ -14,7 +14,7 @@ from activities.telling import announce, is_heard
 from kube.api import KubeError
 from kube.notices import Place
 from models.cluster.pod import Pod
-from models.notice import Maintenance, StopMethod, Told
+from models.notice import StopMethod, Told
 from scheduler.drain.verdict import DrainState, Verdict
 from scheduler.reports.upcoming import cause_of, under_claim
 from scheduler.tenants.addressees import Addressee, addressee_of, is_told
@@ -32,7 +32,7 @@ async def forewarn(claimed: ClaimedNode) -> None:
     cluster, moment = claimed.cluster, now()
     snapshot, policy, ledger = cluster.snapshot, cluster.policy, cluster.ledger.cached
     if maintenance := under_claim(snapshot, policy, ledger, claimed.name, claimed.claim, moment):
-        ahead = {claimed.name: [_as_requested(claimed, maintenance)]}
+        ahead = {claimed.name: [maintenance]}
         await asyncio.gather(
             *(
                 _send(claimed, letter, partial(begun, notice=letter.notice, now=moment))
@@ -69,7 +69,7 @@ class StoppedOwners:
     async def _tell(self, to: Addressee, pod: Pod, method: StopMethod) -> None:
         claimed, cluster, moment = self._claimed, self._claimed.cluster, now()
         cause = cause_of(cluster.snapshot, cluster.ledger.cached, claimed.name, claimed.claim)
-        letter = stopped(to, claimed.name, _as_requested(claimed, cause), method, moment)
+        letter = stopped(to, claimed.name, cause, method, moment)
         decide = partial(
             stopped_again, notice=letter.notice, started=pod.created_at, now=moment, service=to.service
         )
@@ -79,11 +79,6 @@ class StoppedOwners:
 def _was_evicted(pod: Pod) -> bool:
     condition = pod.condition("DisruptionTarget")
     return bool(pod.deleted_at and condition and condition.reason == "EvictionByEvictionAPI")
-
-
-def _as_requested(claimed: ClaimedNode, maintenance: Maintenance) -> Maintenance:
-    """Only the ticket says what a person asked for."""
-    return maintenance.model_copy(update={"why": maintenance.why, "tentative": False})
 
 
 async def _send(claimed: ClaimedNode, letter: Letter, decide: Callable[[Told | None], Told | None]) -> None:

@@ -36,7 +36,7 @@ class IncidentActivities(Activities):
     async def await_turn(self, request: RepairRequest) -> Ticket | None:
         """Returns a claim, or None if the node no longer waits for a repair."""
         cluster, name = self.cluster, request.spec.node
-        by_person, note = request.spec.incident is None, WaitingNote(cluster, name)
+        by_person, note = request.spec.incident is None, WaitingNote(cluster, name, "remediate")
         await cluster.nodes.fetch(name)
         await cluster.ledger.fetch()
         # A node that is cordoned already needs no room in the budget, so other nodes do not matter.

@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 
+from models import keys
 from models.goal import DRAIN
 from models.history import State
 from models.ledger import Claim, Ledger
 from models.notice import Maintenance
+from models.operation import read_journal
 from models.policy import Policy
+from models.signature import SignedCommand
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from scheduler.claims.membership import Membership, is_member, members
@@ -19,7 +22,8 @@ from scheduler.placement.candidates import candidate_of
 from scheduler.rollout.assessment import assess
 from scheduler.rollout.estimate import estimate
 
-_DRAINING = ("drain", "reboot", "upgrade")
+_DRAINING = {"drain": "a drain", "reboot": "a reboot", "upgrade": "an upgrade", "remediate": "a repair"}
+_ACTIONS = _DRAINING | {"hold": "a hold", "release": "a release"}
 _BLOCKED = "something blocks the drain, which will go ahead when that has cleared"
 _NO_TIME = {"paused": "the rollout is paused", "awaiting-approval": "the rollout waits for approval"}
 
@@ -35,8 +39,8 @@ def upcoming(
     for owner, request in ledger.requests.items():
         found[request.node].append(
             Maintenance(
-                kind="request",
-                why=requested(request.action),
+                kind="repair" if request.action == "remediate" else "request",
+                why=_requested(request.action),
                 remark="it is queued, and will start as soon as it may",
                 waits_for=f"{owner} is queued since {stamp(request.since)}: {request.cause}",
                 tentative=request.action not in _DRAINING,
@@ -83,20 +87,23 @@ def cause_of(snapshot: Snapshot, ledger: Ledger, name: str, claim: Claim) -> Mai
     """What a claim is for, without a time."""
     if claim.attempt and (record := ledger.upgrades.get(claim.upgrade or "")):
         return Maintenance(kind="rollout", why=_why(record), rollout=record.spec.name)
+    node = snapshot.nodes.get(name)
     if claim.purpose == "repair":
-        node = snapshot.nodes.get(name)
         faults = node.incident.summary if node and node.incident else ""
         return Maintenance(kind="repair", why=f"a repair ({faults[:200]})" if faults else "a repair")
-    return Maintenance(
-        kind="request", why=f"an upgrade to {claim.goal.words}" if claim.goal else requested(None)
-    )
+    journal = read_journal(node.annotations.get(keys.JOURNAL)) if node else []
+    commands = [each for entry in journal if claim.token in entry.tokens for each in entry.commands]
+    asked = next((each for each in reversed(commands) if each.command in _DRAINING), None)
+    why = _requested(asked.command if asked else claim.purpose) + _reason(asked)
+    return Maintenance(kind="request", why=why)
 
 
-def requested(action: str | None, reason: str = "") -> str:
-    """Names a person's request for one node."""
-    what = {"reboot": "a reboot", "upgrade": "an upgrade", "hold": "a hold", "release": "a release"}
-    why = f"{what.get(action or '', 'maintenance')} that an operator has asked for"
-    return f"{why} ({reason})" if reason else why
+def _requested(action: str | None) -> str:
+    return f"{_ACTIONS.get(action or '', 'maintenance')} that an operator has asked for"
+
+
+def _reason(command: SignedCommand | None) -> str:
+    return f" ({command.reason[:200]})" if command and command.reason else ""
 
 
 def _drains(record: UpgradeRecord) -> bool:
@@ -108,7 +115,8 @@ def _why(record: UpgradeRecord) -> str:
     name, goal = record.spec.name, record.spec.goal
     if record.rolling_back:
         return f"the rollback of upgrade {name}"
-    return f"upgrade {name} to {goal.words}" if goal.versions else f"rollout {name} ({goal})"
+    what = f"upgrade {name} to {goal.words}" if goal.versions else f"the {goal} rollout {name}"
+    return what + _reason(record.commands[0] if record.commands else None)
 
 
 def _of_rollout(

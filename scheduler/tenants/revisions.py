@@ -24,9 +24,9 @@ def revised(told: Told | None, notice: WorkloadNotice, now: datetime) -> Told | 
     if sooner or (delayed and now - told.announced >= _DELAY_IS_NEWS_AFTER):
         return _news(told, notice, now)
     moved = _is_sooner(notice.at, old.at, now, _EARLIER, 20) or _is_sooner(old.at, notice.at, now, _LATER, 20)
-    differs = (old.why, old.nodes, old.node_count) != (notice.why, notice.nodes, notice.node_count)
+    differs = (old.nodes, old.node_count) != (notice.nodes, notice.node_count)
     differs = differs or (notice.at is None and old.message != notice.message)
-    urgent = moved or (differs and notice.stage == "held")
+    urgent = moved or old.why != notice.why or (differs and notice.stage == "held")
     if urgent or age >= (_REWORD_AFTER if differs else RENEW_AFTER):
         return told.model_copy(update={"notice": notice, "written": now})
     return None

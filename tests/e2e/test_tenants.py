@@ -76,7 +76,7 @@ def test_a_rollout_tells_each_workload_once_ahead_and_once_when_it_is_stopped(la
         lab.job("train", 2, node=N0, labels={"owner": "ada"})
         lab.pod("notebook", node=N1)
         lab.job("bystander", node=N2)
-        sre.roll_out("--wait", action="reboot", nodes=[N0, N1])
+        sre.roll_out("--wait", "--reason", "CVE-1", action="reboot", nodes=[N0, N1])
         lab.wait_for(lambda: "/default" in dict(heard), "the news of the end")
 
     assert told(lab) == [
@@ -86,7 +86,7 @@ def test_a_rollout_tells_each_workload_once_ahead_and_once_when_it_is_stopped(la
     ]
     assert {each["type"] for each in notices(lab)} == {"Normal"}
     described = lab.kubectl("-n", "work", "describe", "job/train").stdout
-    assert f"Its node {N0} is to be drained for rollout q1 (reboot)" in described
+    assert f"Its node {N0} is to be drained for the reboot rollout q1 (CVE-1)" in described
     assert "annotate --overwrite job/train gpurefit/do-not-disrupt-until=" in described
     assert "gpurefit has suspended it" in described
 
@@ -125,7 +125,7 @@ def test_a_tenant_learns_what_is_ahead_and_why_a_job_waits(lab, sre, tenant):
     lab.wait_for(lambda: len(notices(lab)) == 2, "the notices")
 
     done = tenant("pods", "explain", "-n", "work")
-    assert f"stopped at about {start}" in done.stdout and "for rollout q1 (reboot)" in done.stdout
+    assert f"stopped at about {start}" in done.stdout and "for the reboot rollout q1" in done.stdout
     assert f"can run only on {N2}, which gpurefit has taken out of service: held: RMA-4411" in done.stdout
     assert "8h59m left until its initialization deadline" in done.stdout
     assert "secret" not in done.stdout and done.stderr == ""

@@ -168,7 +168,7 @@ def test_nobody_is_told_of_what_will_stop_nothing(ledger):
     assert sent([nodes("ab"), TRAIN], ledger) == []
 
 
-@pytest.mark.parametrize(("take_busy", "told"), [(False, []), (True, ["rollout q1 (test)"])])
+@pytest.mark.parametrize(("take_busy", "told"), [(False, []), (True, ["the test rollout q1"])])
 def test_only_a_test_that_takes_busy_nodes_gives_notice(take_busy, told):
     found = sent([nodes("a"), TRAIN], rollout(**TEST, takeBusy=take_busy), policy(benchmarks=GEMM))
     assert [each.why for each in found] == told
