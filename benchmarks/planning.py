@@ -1,4 +1,4 @@
-"""Times `plan_upgrade`, `choose`, the handover and the notices on synthetic fleets with ten pods to a node."""
+"""Times a plan, `choose`, the handover and the notices on synthetic fleets with ten pods to a node."""
 
 import argparse
 import gc

@@ -113,6 +113,7 @@ def test_the_dra_driver_goes_last_and_its_devices_are_counted_again(lab, sre):
         each["objectRef"]["name"].rpartition("-")[0]
         for each in sre.writes()
         if each["objectRef"].get("namespace") in ("work", names.OPERAND_NAMESPACE)
+        and each["objectRef"]["resource"] == "pods"
     ]
     assert removed[0].startswith("train") and removed[1:] == [names.EXPORTER, names.DRA_PLUGIN]
     assert sre.json("node", "history", N0)["history"][0]["gpus"] == 8
