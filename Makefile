@@ -70,6 +70,7 @@ bench: install
 	$(BIN)/python -m benchmarks.upgrade --nodes 100 --workers 3 --kill-after 15
 	$(BIN)/python -m benchmarks.upgrade --nodes 500 5000 --parallel 40 --pods 3
 	$(BIN)/python -m benchmarks.fault_to_cordon
+	$(BIN)/python -m benchmarks.live_page
 	$(BIN)/python -m benchmarks.queued_pods --seconds 20
 	$(BIN)/python -m benchmarks.philly $(TRACES)/philly-jobs.csv
 	$(BIN)/python -m benchmarks.philly_steps $(TRACES)/philly-jobs.csv

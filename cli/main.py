@@ -43,6 +43,16 @@ def root(
         typer.echo(invocation.get_help())
 
 
+@app.command()
+def ui(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1; 0 takes any free one.")] = 8470,
+) -> None:
+    """Serve a live page of the fleet on this machine. It needs no Temporal, and writes nothing."""
+    from cli.run.ui import serve
+
+    serve(port)
+
+
 class Scenario(StrEnum):
     UPGRADE = "upgrade"
     REPAIR = "repair"
@@ -55,10 +65,11 @@ class Scenario(StrEnum):
 def demo(
     nodes: Annotated[int, typer.Option(min=4, max=500, help="How many GPU nodes to simulate.")] = 24,
     scenario: Annotated[Scenario, typer.Option(help="What to show.")] = Scenario.UPGRADE,
+    stay: Annotated[bool, typer.Option("--stay", help="Keep the lab and its page up until Ctrl-C.")] = False,
 ) -> None:
     """Run the engine against a busy simulated fleet on a real control plane, on this machine."""
     with lab.lab_errors():
-        import_module(f"cli.run.demo_{scenario.name.lower()}").run_demo(nodes)
+        import_module(f"cli.run.demo_{scenario.name.lower()}").run_demo(nodes, stay)
 
 
 class Shell(StrEnum):

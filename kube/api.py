@@ -123,6 +123,10 @@ class Api:
         self._authorizing = asyncio.Lock()
         self.unauthorized_since: float | None = None
 
+    @property
+    def context_name(self) -> str:
+        return self._credentials.context_name
+
     async def __aenter__(self) -> Self:
         return self
 

@@ -53,6 +53,7 @@ class _Source:
     resource_version: str = ""
     heard_at: float = 0.0
     broken: bool = False
+    failure: str = ""
     may_have_appeared: asyncio.Event = field(default_factory=asyncio.Event)
     refused_at: float | None = None
 
@@ -124,6 +125,11 @@ class Cache:
     def fresh(self) -> bool:
         return self.age < STALE_SECONDS and not any(source.broken for source in self._vital)
 
+    @property
+    def failure(self) -> str | None:
+        """What broke a watch that the cache cannot be fresh without."""
+        return next((source.failure for source in self._vital if source.broken), None)
+
     def path_of(self, model: type[KubeObject], namespace: str, name: str = "") -> str:
         """Of an object or a namespace's collection, in the API version that the cluster serves."""
         source = next(source for source in self._sources if source.model is model)
@@ -167,7 +173,7 @@ class Cache:
                 # After a surprise we cannot know what was missed, so the kind is listed again.
                 if not isinstance(error, KubeError) or error.status in (403, 404, 410, 504):
                     source.resource_version = ""
-                source.broken = source.path is not None
+                source.broken, source.failure = source.path is not None, str(error)
                 source.may_have_appeared.set()
                 pause = min(max(pause * 2, 0.1), 5)
                 if isinstance(error, KubeError):

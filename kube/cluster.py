@@ -44,6 +44,11 @@ class Cluster:
         return self._policy
 
     @property
+    def name(self) -> str:
+        """What a page calls it."""
+        return self.policy.cluster_name or self.api.context_name
+
+    @property
     def policy_error(self) -> str | None:
         self._reread_policy()
         return self._policy_error

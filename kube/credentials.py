@@ -14,6 +14,8 @@ from models.document import InputError
 class Credentials:
     def __init__(self, context: str | None = None) -> None:
         self._context = context
+        self.context_name = ""
+        """Empty inside a pod, which has no kubeconfig."""
         self.reload()
 
     def reload(self) -> None:
@@ -23,6 +25,7 @@ class Credentials:
         try:
             if any(Path(each).is_file() for each in path.split(os.pathsep)):
                 impersonation = kubeconfig.load(path, self._context, settings)
+                self.context_name = self._context or kubeconfig.current_context(path)
             elif "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
                 config.load_incluster_config(settings)
             else:

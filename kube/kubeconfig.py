@@ -44,6 +44,10 @@ class _Loader(KubeConfigLoader):  # type: ignore[misc]
         return bool(plugin)
 
 
+def current_context(path: str) -> str:
+    return str(KubeConfigMerger(path).config["current-context"])
+
+
 def load(path: str, context: str | None, settings: client.Configuration) -> list[tuple[str, str]]:
     """Fills in `settings`, and returns the headers that impersonate whom the kubeconfig names."""
     loader = _Loader(KubeConfigMerger(path).config, context, config_base_path=None)

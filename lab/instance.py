@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import secrets
 import shlex
 import signal
@@ -23,6 +24,7 @@ from lab.simulator.remote import SimulatorRemote
 from lab.warden import Warden
 
 _FLEET_NEEDS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "simulator")
+_PAGE = re.compile(r"page: (http://\S+)\n")
 
 
 class Lab:
@@ -155,6 +157,16 @@ class Lab:
 
     def kill_worker(self, name: str = "worker", how: signal.Signals = signal.SIGKILL) -> None:
         self.processes.stop(name, how=how)
+
+    def start_ui(self, port: int = 0, kubeconfig: Path | None = None) -> str:
+        """Returns the address of `gpurefit ui`, once it serves. Its process is named `ui`."""
+        log, settings = self.directory.log("ui"), {"KUBECONFIG": str(kubeconfig or self.directory.kubeconfig)}
+        log.write_text("")
+        self.processes.start(
+            "ui", python_module("cli", "ui", f"--port={port}"), self.environment() | settings
+        )
+        self.processes.wait_until(lambda: _PAGE.search(log.read_text()), "it served", needs=["ui"])
+        return str(_PAGE.findall(log.read_text())[0])
 
     def stop_temporal(self) -> None:
         """Workflows survive this only in a lab started with `temporal_on_disk`."""

@@ -1,11 +1,12 @@
 """What the demos share: the real engine, on a lab that lasts for one run."""
 
 import os
+import signal
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import typer
@@ -20,7 +21,7 @@ from lab.referee.verdict import PROMISES, judge
 
 
 @contextmanager
-def demo_lab(nodes: int) -> Iterator[Lab]:
+def demo_lab(nodes: int, stay: bool = False) -> Iterator[Lab]:
     """A lab that the engine's commands in this process work on, and that is judged at the end."""
     say(f"Starting a real Kubernetes control plane and Temporal, with {nodes} simulated GPU nodes...")
     began = time.monotonic()
@@ -34,11 +35,17 @@ def demo_lab(nodes: int) -> Iterator[Lab]:
             os.environ.clear()
             os.environ.update(environment)
             policy = yaml.safe_load(cluster.lab_policy())
+            policy["clusterName"] = "demo"
             policy["validation"]["timeout"] = "10s"
             cluster.write_policy(lab.api, yaml.safe_dump(policy))
             say(f"Ready after {time.monotonic() - began:.0f} s. Temporal's UI: {lab.temporal_ui}")
+            say(f"Watch it live: {(page := lab.start_ui())}")
             yield lab
             _referee(lab)
+            if stay:
+                with suppress(KeyboardInterrupt):
+                    say(f"The lab stays up until you press Ctrl-C. Its page: {page}")
+                    signal.pause()
     except KeyboardInterrupt:
         note("Interrupted; the lab is down.")
         raise typer.Exit(1) from None

@@ -18,8 +18,8 @@ from lab.simulator.steps import version_key
 _STEPS = {"kernel": "6.8.0-60", "firmware": "96.00.bc"}
 
 
-def run_demo(nodes: int) -> None:
-    with demo_lab(nodes) as lab:
+def run_demo(nodes: int, stay: bool = False) -> None:
+    with demo_lab(nodes, stay) as lab:
         say(f"On it: {demo.fill_with_work(lab, nodes)}.")
         canary = demo.idle_node(lab)
         unlucky = next(name for back in (2, 1) if (name := f"gpu-{nodes - back:04d}") != canary)

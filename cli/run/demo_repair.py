@@ -19,8 +19,8 @@ from models.stored import our_configmap
 from models.upgrade import UpgradeSpec
 
 
-def run_demo(nodes: int) -> None:
-    with demo_lab(nodes) as lab:
+def run_demo(nodes: int, stay: bool = False) -> None:
+    with demo_lab(nodes, stay) as lab:
         say(f"On it: {demo.fill_with_work(lab, nodes)}.")
         say("Once the upgrade is under way, a node that still waits for it will lose a GPU (Xid 79).")
         say("")

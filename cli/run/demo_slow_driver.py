@@ -14,8 +14,8 @@ from models.document import validate
 from models.upgrade import UpgradeSpec
 
 
-def run_demo(nodes: int) -> None:
-    with demo_lab(nodes) as lab:
+def run_demo(nodes: int, stay: bool = False) -> None:
+    with demo_lab(nodes, stay) as lab:
         say(f"On it: {demo.fill_with_work(lab, nodes)}.")
         for node in lab.api.items(NODES):
             lab.inject(node["metadata"]["name"], Fault.SLOW_WITH_NEW_DRIVER)

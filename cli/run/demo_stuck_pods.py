@@ -30,8 +30,8 @@ _WORK = (
 )
 
 
-def run_demo(nodes: int) -> None:
-    with demo_lab(nodes) as lab, Kueue(lab.api, gpus=8) as kueue:
+def run_demo(nodes: int, stay: bool = False) -> None:
+    with demo_lab(nodes, stay) as lab, Kueue(lab.api, gpus=8) as kueue:
         kueue.quota["full"] = 0
         began, uid = time.monotonic(), _set_the_scene(lab)
         say(f"Every phase may take {_LIMIT_SECONDS} s here. With a stand-in for Kueue:")

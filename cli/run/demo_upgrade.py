@@ -14,8 +14,8 @@ from models.upgrade import UpgradeSpec
 NEW_DRIVER = "580.65.06"
 
 
-def run_demo(nodes: int) -> None:
-    with demo_lab(nodes) as lab:
+def run_demo(nodes: int, stay: bool = False) -> None:
+    with demo_lab(nodes, stay) as lab:
         say(f"On it: {demo.fill_with_work(lab, nodes)}.")
         # The canary is named, because a failure there would rightly pause the rollout.
         canary = demo.idle_node(lab)

@@ -88,7 +88,7 @@ def _plot(name: str, results: list[BenchmarkResult]) -> Plot:
             else "busy",
             [*map(left, shares(each, each.runs_before))],
             [*map(left, shares(each, each.runs_after))],
-            f"{_change(each)} {each.verdict}",
+            f"{_change(each)} {each.verdict}".removeprefix("- "),
         )
         for each in shown
     ]
@@ -99,7 +99,15 @@ def _plot(name: str, results: list[BenchmarkResult]) -> Plot:
     )
     more = f"; the worst {len(shown)} of {len(results)} nodes" if len(shown) < len(results) else ""
     ticks = [(left(scale * part), f"{scale * part:+.1%}" if part else "0") for part in (-1, -0.5, 0, 0.5, 1)]
-    return Plot(name, legend + more, ticks, rows)
+    return Plot(name, legend + _direction(shown) + more, ticks, rows)
+
+
+def _direction(results: Sequence[BenchmarkResult]) -> str:
+    """A benchmark may measure a rate or a time."""
+    for each in results:
+        if each.loss and each.before and each.after:
+            return f"; {'left' if (each.loss > 0) == (each.after < each.before) else 'right'} is worse"
+    return ""
 
 
 def _is_test(results: Sequence[BenchmarkResult]) -> bool:
@@ -111,7 +119,7 @@ def _figure(value: float | None) -> str:
 
 
 def _change(result: BenchmarkResult) -> str:
-    return f"{result.after / result.before - 1:+.1%}" if result.before and result.after else "-"
+    return f"{result.after / result.before - 1:+z.1%}" if result.before and result.after else "-"
 
 
 def _bar(loss: float | None, scale: float) -> str:

@@ -1,5 +1,6 @@
 """One self-contained HTML page. It has no script and loads nothing, and cluster text in it stays text."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,9 @@ from cli.views.text import printable
 from cli.views.timeline import Timeline
 
 _MOST_NAMED_TILES = 128
+_MOST_LARGE_TILES = 600
+# A column of names may also hold a count, a list or a dash.
+_NAME = re.compile(r"(?=.*[a-z])[a-z0-9][-.a-z0-9]*")
 
 
 @dataclass(frozen=True, order=True)
@@ -32,6 +36,11 @@ class RackMap:
     legend: list[tuple[Look, int]]
     dense: bool
     """Too many nodes to name each."""
+
+    @property
+    def vast(self) -> bool:
+        """Too many nodes for one screen, unless each is tiny."""
+        return sum(count for _, count in self.legend) > _MOST_LARGE_TILES
 
 
 @dataclass(frozen=True)
@@ -50,11 +59,12 @@ class Page:
     charts: Sequence[Chart] = ()
 
 
-def rack_map(racks: Mapping[str, Sequence[str]], tiles: Iterable[Tile]) -> RackMap:
+def rack_map(racks: Mapping[str, Sequence[str]], tiles: Iterable[Tile], *, steady: bool = False) -> RackMap:
+    """In a `steady` map, a rack keeps its place whatever happens to it."""
     tile_of = {tile.node: tile for tile in tiles}
     drawn = [(rack, [tile_of[node] for node in nodes if node in tile_of]) for rack, nodes in racks.items()]
     dense = len(tile_of) > _MOST_NAMED_TILES
-    if dense:
+    if dense and not steady:
         # Only the top of a large map is in sight.
         drawn.sort(key=lambda rack: not any(tile.look.tone == "bad" for tile in rack[1]))
     return RackMap(drawn, Counter(tile.look for tile in tile_of.values()).most_common(), dense)
@@ -65,16 +75,20 @@ def render(page: Page) -> str:
 
 
 @cache
-def templates() -> Environment:
+def templates(*, live: bool = False) -> Environment:
     """The saved pages and the live page draw with the same macros, in `parts.html`."""
-    return Environment(
+    environment = Environment(
         loader=PackageLoader("cli.views"),
         autoescape=True,
         finalize=_as_text,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        auto_reload=False,
     )
+    environment.globals["live"] = live
+    environment.tests["name"] = _NAME.fullmatch
+    return environment
 
 
 def _as_text(value: object) -> object:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lab.referee.evidence import Evidence
 
-_ONLY_LOOKS = {"plan", "explain", "doctor"}
+_ONLY_LOOKS = {"plan", "explain", "doctor", "ui"}
 
 
 def lookers_write_nothing(evidence: Evidence) -> Iterator[str]:

@@ -28,7 +28,7 @@ PROMISES = {
     6: "Other people's cordons and uncordons are respected",
     7: "PodDisruptionBudgets are respected, and nothing is forced",
     8: "A queued pod is left alone until its deadline",
-    9: "plan, explain, doctor and observe mode write nothing",
+    9: "plan, explain, doctor, ui and observe mode write nothing",
     10: "No secret reaches a history, a log or an Event",
     11: "A rollout waits for its canaries, keeps to its failure budget, and stops when told to",
     12: "Protected work is not removed, and pool and level budgets hold",

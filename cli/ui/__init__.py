@@ -1,0 +1,1 @@
+"""The live page that `gpurefit ui` serves. It only reads."""
