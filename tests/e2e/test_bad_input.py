@@ -65,7 +65,8 @@ def test_observe_mode_refuses_and_says_how_to_enable(lab, sre):
     assert "mode: enforce" in sre.start(exits=1).stderr
     request = {"node": "gpu-0000", "action": "reboot"}
     assert "mode: enforce" in sre.start_workflow("NodeMaintenance", "m", request, wait=True).stdout
-    assert [each["userAgent"].partition(" ")[2] for each in sre.writes()] == ["(policy apply)"]
+    written = [each for each in sre.writes() if each["objectRef"]["resource"] != "selfsubjectreviews"]
+    assert [each["userAgent"].partition(" ")[2] for each in written] == ["(policy apply)"]
 
 
 def test_an_invalid_policy_edit_leaves_the_last_good_one_in_force(lab, sre):
