@@ -38,7 +38,7 @@ async def start_notification(temporal: Client, notification: NotificationSpec, o
 
 
 async def announce(temporal: Client, stored: Stored, notice: WorkloadNotice) -> None:
-    """Tells the webhooks of an Event's latest news. The words are ours, since a tenant can edit the Event."""
+    """Tells the webhooks of an Event's latest news, in the caller's words: a tenant can edit the Event."""
     told = stored.told
     if now() - told.announced < NEWS_FOR:
         message = f"{notice.workload}, of {notice.owner}: {notice.message}"

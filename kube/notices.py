@@ -109,7 +109,10 @@ class NoticeStore:
 
 
 def told_in(event: Json | None) -> Told | None:
-    return read_told((event["metadata"].get("annotations") or {}).get(keys.NOTICE)) if event else None
+    """A tenant may write Events, but must not speak for another namespace."""
+    metadata = event["metadata"] if event else {}
+    told = read_told((metadata.get("annotations") or {}).get(keys.NOTICE))
+    return told if told and told.notice.namespace == metadata["namespace"] else None
 
 
 def _path(place: Place) -> str:

@@ -163,6 +163,7 @@ def test_its_worker_leaves_a_notification_of_a_newer_topic_to_todays(lab, sre, r
         news = {"topic": "request-failed", "subject": NODES[0], "message": "m", "at": "2027-01-04T12:00:00Z"}
         sre.start_workflow("NotificationV2", "notice/request-failed/1", news)
         lab.wait_for(lambda: "NotificationV2" in lab.worker_log(WORKER), "it to meet the workflow")
+        released.stop_worker()
         lab.start_worker()
         lab.wait_for(lambda: heard, "the webhook")
     assert heard == ["request-failed"]

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+from kube.notices import told_in
 from models.cluster.event import WorkloadEvent
 from models.cluster.pod import Pod
 from models.document import InputError, read_document
@@ -336,6 +337,13 @@ def test_a_tenant_reads_the_notices_that_stand_and_is_warned_of_old_ones(notice)
     for job in ("", "job/", "deployment/train", "tra"):
         with pytest.raises(InputError, match=r"has no workload or pod .*; it has train"):
             asked(TRAIN, events, job)
+
+
+def test_an_event_cannot_speak_for_another_namespace(notice):
+    told = revised(None, notice, NOW)
+    notes = {"gpurefit/notice": told.model_dump_json()}
+    events = [resource("v1", "Event", "e", namespace=each, annotations=notes) for each in ("team", "other")]
+    assert [told_in(each) for each in events] == [told, None]
 
 
 def suspended(**marks):
