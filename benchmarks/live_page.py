@@ -144,6 +144,10 @@ def main() -> None:
             urllib.request.Request(address, headers={"Accept-Encoding": "gzip"})
         ) as reply:
             sent = reply.read()
+        used = cpu_seconds(lab, "ui")
+        browser.get(f"{address}/rollouts/q1")
+        lab.processes.wait_until(lambda: browser.each("article"), "the report was shown", needs=["ui"])
+        report = cpu_seconds(lab, "ui") - used
         memory = peak_mebibytes(lab, "ui")
 
     print(f"{options.nodes} nodes in racks of {options.per_rack}, {options.changes} changes")
@@ -153,6 +157,7 @@ def main() -> None:
     print(
         f"Page: {len(gzip.decompress(sent)) // 1024} KiB, {len(sent) // 1024} KiB sent, {elements} elements"
     )
+    print(f"The rollout's report: {report:.1f} s of the server's CPU")
     print(f"Browser: loads it in {loaded:.0f} ms; its last update took {update:.0f} ms of script")
 
 

@@ -126,6 +126,13 @@ def test_on_a_phone_cluster_text_stays_text_and_an_update_disturbs_nothing(lab, 
     assert browser.js("document.forms[0].getBoundingClientRect().top") == pytest.approx(top, abs=1)
     assert browser.current_url == f"{address}/?by=state&q=gpu-001"
 
+    browser.find_element(By.LINK_TEXT, "Show all").click()
+    lab.wait_for(lambda: len(browser.each(".map .tile")) == 24, "every node")
+    assert search.get_property("value") == ""
+    browser.back()
+    until(lab, browser, ".more", "10 of 24 nodes match")
+    assert search.get_property("value") == "gpu-001"
+
     browser.js("scrollTo(0, 0)")
     browser.find_element(By.CSS_SELECTOR, '[data-key$="gpu-0010"] .copy').click()
     sre("go")

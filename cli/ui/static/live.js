@@ -130,7 +130,11 @@ document.addEventListener("input", ({ target }) => {
   history.replaceState(null, "", `/?${new URLSearchParams(new FormData(target.form))}`);
   wake();
 });
-document.addEventListener("submit", (event) => event.preventDefault());
+document.addEventListener("submit", (event) => {
+  // The results are there already, but a phone's keyboard covers them.
+  event.preventDefault();
+  document.activeElement.blur();
+});
 addEventListener("popstate", () => wake());
 
 document.addEventListener("click", async ({ target }) => {
