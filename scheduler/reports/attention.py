@@ -61,7 +61,10 @@ def _kubectl(*words: str) -> str:
 def _of_the_engine(status: FleetStatus) -> Iterator[Attention]:
     if status.stopped:
         what = f"the engine is stopped, and starts no disruption: {status.stopped}"
-        yield Attention(kind="stop", subject="engine", what=what, command=_ours("go"))
+        # A stop that was set with kubectl has left no command.
+        given = next((each for each in status.commands if each.command in ("stop", "go")), None)
+        since = given.at if given and given.command == "stop" else None
+        yield Attention(kind="stop", subject="engine", what=what, since=since, command=_ours("go"))
     if breaker := status.breaker:
         yield Attention(
             kind="breaker",

@@ -15,7 +15,7 @@ def follow_advice(sre, kind):
 
     (item,) = sre.lab.wait_for(advice, f"advice on {kind}")
     program, *arguments = shlex.split(item["command"])
-    assert program == "gpurefit"
+    assert program == "gpurefit" and item["since"]
     sre(*arguments)
 
 
