@@ -27,7 +27,7 @@ class Feed:
         self._look()
 
     def moment(self) -> Moment:
-        # However many pages ask, half of the time is left for the watches.
+        # However many pages ask, time is left for the watches.
         rest = (
             self._cost if self._changes.event.is_set() else max(1, len(self._moment.rows) / _NODES_A_SECOND)
         )
@@ -36,10 +36,11 @@ class Feed:
         return self._moment
 
     def _look(self) -> None:
-        began, now, cluster = time.monotonic(), datetime.now(UTC), self._cluster
+        began, now, cluster = time.process_time(), datetime.now(UTC), self._cluster
         snapshot, policy, ledger = cluster.snapshot, cluster.policy, cluster.ledger.cached
         status = handover(snapshot, policy, ledger, cluster.policy_error, now)
         self._moment = Moment(now, status, list_nodes(snapshot, policy, ledger, now))
         self._changes.event.clear()
         self._looked_at = time.monotonic()
-        self._cost = self._looked_at - began
+        # By the clock, a busy machine would delay the page twice over.
+        self._cost = time.process_time() - began
