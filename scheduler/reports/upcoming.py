@@ -22,7 +22,7 @@ from scheduler.placement.candidates import candidate_of
 from scheduler.rollout.assessment import assess
 from scheduler.rollout.estimate import estimate
 
-_DRAINING = {"drain": "a drain", "reboot": "a reboot", "upgrade": "an upgrade", "remediate": "a repair"}
+_DRAINING = {"drain": "maintenance", "reboot": "a reboot", "upgrade": "an upgrade", "remediate": "a repair"}
 _ACTIONS = _DRAINING | {"hold": "a hold", "release": "a release"}
 _BLOCKED = "something blocks the drain, which will go ahead when that has cleared"
 _NO_TIME = {"paused": "the rollout is paused", "awaiting-approval": "the rollout waits for approval"}
