@@ -14,7 +14,7 @@ from models.repair import NotificationSpec
 from models.values import roughly
 from scheduler.common.text import some
 from scheduler.fleet.node_state import is_parked
-from scheduler.fleet.quarantine import quarantine_of, ticket_of
+from scheduler.fleet.quarantine import quarantine_of
 
 _LONGEST = 1000
 
@@ -52,17 +52,15 @@ def outcome_occasions(node: Node) -> Iterator[Occasion]:
         if entry.outcome == Outcome.REPAIRED and entry.faulted_at:
             message = f"{node.name} is repaired, {roughly(entry.at - entry.faulted_at)} after its fault"
             yield _occasion("repaired", node.name, f"{message}: {entry.reason}", entry.at, entry.token)
-        elif _is_failed_request(node, entry):
+        elif _is_failed_request(entry):
             message = f"{entry.owner} failed, and {node.name} was {entry.outcome}: {entry.reason}"
             yield _occasion("request-failed", node.name, message, entry.at, entry.token)
 
 
-def _is_failed_request(node: Node, entry: HistoryEntry) -> bool:
-    # A rollout's claims have an attempt, and the rollout tells of its own failures.
-    if not entry.outcome.failed or entry.attempt or entry.faulted_at:
-        return False
-    # A quarantine is news of its own, unless a ticket silences it.
-    return entry.outcome != Outcome.QUARANTINED or (entry.purpose == "maintenance" and bool(ticket_of(node)))
+def _is_failed_request(entry: HistoryEntry) -> bool:
+    # A quarantine is news of its own. A rollout's claims have an attempt, and it tells of its own failures.
+    returned = entry.outcome in (Outcome.GIVEN_BACK, Outcome.ROLLED_BACK)
+    return returned and not (entry.attempt or entry.faulted_at)
 
 
 def link_to(policy: Policy, ledger: Ledger, notification: NotificationSpec) -> str:

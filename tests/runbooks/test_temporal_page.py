@@ -26,6 +26,7 @@ INPUTS = {
     "node-remediation": RemediationSpec,
     "pod-init-timeout": PodInitSpec,
     "notification": NotificationSpec,
+    "notification-v2": NotificationSpec,
 }
 # From cli_curr/flags.go of tctl v1.18.4.
 TCTL_WORDS = {
