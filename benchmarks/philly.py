@@ -42,12 +42,12 @@ def running_at(jobs: Sequence[Job], start: datetime) -> list[Job]:
 def compare(jobs: Sequence[Job], start: datetime, size: int, *, queue_first: bool) -> dict[str, Outcome]:
     budget = share_of(BUDGET, size)
 
-    def ours(early_cordons: int = 0) -> Gpurefit:
+    def ours(early_cordons: int = 0, idle: int | str = 0, *, steer: bool = True) -> Gpurefit:
         policy = {
-            "budget": {"maxUnavailable": BUDGET, "maxEarlyCordons": early_cordons},
+            "budget": {"maxUnavailable": BUDGET, "maxEarlyCordons": early_cordons, "maxIdleGpus": idle},
             # The trace has jobs that are larger than the budget.
             "scheduling": {"splitGangs": True},
-            "upgrade": {"nodeDuration": NODE_DURATION},
+            "upgrade": {"nodeDuration": NODE_DURATION, "steer": steer},
         }
         return Gpurefit(Policy.model_validate(policy), DEADLINE)
 
@@ -58,10 +58,12 @@ def compare(jobs: Sequence[Job], start: datetime, size: int, *, queue_first: boo
     return {
         "evict in name order": cluster(steer=False).replay(EvictInOrder(budget)),
         "cordon in name order and wait": cluster(steer=False).replay(CordonAndWait(budget, DEADLINE)),
-        "gpurefit, no steering": cluster(steer=False).replay(ours()),
-        "gpurefit, no steering, early cordons": cluster(steer=False).replay(ours(early)),
+        "gpurefit, no steering": cluster(steer=False).replay(ours(steer=False)),
+        "gpurefit, no steering, early cordons": cluster(steer=False).replay(ours(early, steer=False)),
         "gpurefit": cluster(steer=True).replay(ours()),
         "gpurefit, early cordons": cluster(steer=True).replay(ours(early)),
+        "gpurefit, 2.5% idle": cluster(steer=True).replay(ours(idle="2.5%")),
+        "gpurefit, 5% idle": cluster(steer=True).replay(ours(idle="5%")),
     }
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 GPUS_PER_NODE = 8
 NODE_DURATION = timedelta(minutes=30)
+TAINT_DELAY = timedelta(seconds=1)
 
 
 class Job(NamedTuple):
@@ -17,6 +18,8 @@ class Job(NamedTuple):
     submitted: datetime
     duration: timedelta
     gpus: int
+    limit: timedelta | None = None
+    """What its owner declared."""
 
 
 class Run(NamedTuple):
@@ -25,6 +28,7 @@ class Run(NamedTuple):
     job: str
     started: datetime
     gpus_on: dict[str, int]
+    limit: timedelta | None = None
 
 
 class Policy(Protocol):
@@ -37,7 +41,9 @@ class Outcome:
     stops: Counter[str] = field(default_factory=Counter)
     """By job."""
     idle_gpu_hours: float = 0
-    """While cordoned and not yet being upgraded."""
+    """While closed or cordoned, and not yet being upgraded."""
+    taint_writes: int = 0
+    stopped: list[Run] = field(default_factory=list)
     took: timedelta = timedelta()
 
     @property
@@ -66,6 +72,8 @@ class Cluster:
         self.cordoned: set[str] = set()
         self.upgrading: set[str] = set()
         self.no_schedule: frozenset[str] = frozenset()
+        self.closed: set[str] = set()
+        """Closed to new work, as the scheduler sees it."""
         self.runs: dict[str, Run] = {}
         self.outcome = Outcome()
         self._steer, self._queue_first, self._node_duration = steer, queue_first, node_duration
@@ -99,7 +107,9 @@ class Cluster:
             if not self._events:
                 raise RuntimeError(f"the policy left {len(self.pending)} nodes behind")
             hours = (self._events[0][0] - self.now) / timedelta(hours=1)
-            self.outcome.idle_gpu_hours += hours * sum(self.free[node] for node in self.cordoned)
+            self.outcome.idle_gpu_hours += hours * sum(
+                self.free[node] for node in self.cordoned | self.closed
+            )
             self.now = self._events[0][0]
             while self._events and self._events[0][0] == self.now:
                 _, _, action, arguments = heapq.heappop(self._events)
@@ -114,12 +124,21 @@ class Cluster:
 
     def cordon(self, node: str) -> None:
         self.pending.remove(node)
+        self.closed.discard(node)
         self.cordoned.add(node)
+
+    def set_closed(self, node: str, closed: bool) -> None:
+        self.outcome.taint_writes += 1
+        self._at(self.now + TAINT_DELAY, self._taint, node, closed)
+
+    def _taint(self, node: str, closed: bool) -> None:
+        (self.closed.add if closed and node in self.pending else self.closed.discard)(node)
 
     def upgrade(self, node: str) -> None:
         """Stops whatever has a pod on the cordoned node."""
         for run in [run for run in self.runs.values() if node in run.gpus_on]:
             self.outcome.stops[run.job] += 1
+            self.outcome.stopped.append(run)
             self._queue = {run.job: self._ends[run.job] - self.now} | self._queue
             self._end(run.job, self._ends[run.job])
         self.cordoned.remove(node)
@@ -136,23 +155,26 @@ class Cluster:
                 self.free[node] += gpus
 
     def _schedule(self) -> None:
-        too_large = None
-        for name, left in list(self._queue.items()):
+        closed = self.cordoned | self.upgrading | self.no_schedule | self.closed
+        too_large = 1 + sum(free for node, free in self.free.items() if node not in closed)
+        for name, left in list(self._queue.items()) if too_large > 1 else ():
             gpus = self._jobs[name].gpus
-            if too_large and gpus >= too_large:
+            if gpus >= too_large:
                 continue
-            placed = self._place(gpus)
+            placed = self._place(gpus, closed)
             if placed is None:
                 too_large = gpus
                 continue
             del self._queue[name]
             for node, taken in placed.items():
                 self.free[node] -= taken
-            self.runs[name], self._ends[name] = Run(name, self.now, placed), self.now + left
+            self.runs[name], self._ends[name] = (
+                Run(name, self.now, placed, self._jobs[name].limit),
+                self.now + left,
+            )
             self._at(self.now + left, self._end, name, self.now + left)
 
-    def _place(self, gpus: int) -> dict[str, int] | None:
-        closed = self.cordoned | self.upgrading | self.no_schedule
+    def _place(self, gpus: int, closed: set[str]) -> dict[str, int] | None:
         nodes = [node for node, free in self.free.items() if free and node not in closed]
         nodes.sort(key=lambda node: (self._steer and node in self.pending, self.free[node]))
         placed: dict[str, int] = {}

@@ -12,8 +12,11 @@ from models.ledger import Claim, Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord, UpgradeSpec
+from scheduler.common.text import stamp
 from scheduler.drain.step import next_drain_step
 from scheduler.rollout.order import choose
+
+_SPLIT_OFF = Taint(key=keys.OUTDATED_TAINT, effect="NoSchedule")
 
 
 @dataclass
@@ -54,7 +57,8 @@ class Gpurefit:
         self._spec = UpgradeSpec(name="replay", version="2", deadline=deadline)
         self._snapshot = Snapshot()
         self._claims: dict[str, Claim] = {}
-        self._shown_nodes: dict[str, tuple[bool, bool]] = {}
+        self._shown_nodes: dict[str, tuple[bool, Taint | None]] = {}
+        self._closures: dict[str, Taint] = {}
         self._shown_runs: dict[str, Run] = {}
         self._seen: object = None
         self._wake_at: datetime | None = None
@@ -86,6 +90,7 @@ class Gpurefit:
                     since=cluster.now,
                     evict_after=start.evict_after,
                 )
+        self._change_closures(cluster, choice.closing.nodes)
         wake_at = [choice.wake_at]
         for node in sorted(cluster.cordoned):
             evict_after = self._claims[node].evict_after
@@ -95,12 +100,26 @@ class Gpurefit:
                 cluster.upgrade(node)
         return min(filter(None, wake_at), default=None)
 
+    def _change_closures(self, cluster: Cluster, wanted: frozenset[str]) -> None:
+        self._closures = {node: taint for node, taint in self._closures.items() if node in cluster.pending}
+        closed = {node for node, taint in self._closures.items() if taint.effect == "NoSchedule"}
+        for node in sorted((closed ^ wanted) & cluster.pending):
+            effect = "NoSchedule" if node in wanted else "PreferNoSchedule"
+            taint = Taint(
+                key=keys.OUTDATED_TAINT, value=self._spec.name, effect=effect, time_added=stamp(cluster.now)
+            )
+            self._closures[node] = taint
+            cluster.set_closed(node, node in wanted)
+
     def _show(self, cluster: Cluster) -> None:
         for name in cluster.free:
-            state = name in self._claims, name in cluster.no_schedule
+            state = (
+                name in self._claims,
+                _SPLIT_OFF if name in cluster.no_schedule else self._closures.get(name),
+            )
             if self._shown_nodes.get(name) != state:
                 self._shown_nodes[name] = state
-                self._snapshot.put(_node(name, cordoned=state[0], no_schedule=state[1]))
+                self._snapshot.put(_node(name, cordoned=state[0], taint=state[1]))
         for job, run in self._shown_runs.items():
             if cluster.runs.get(job) is not run:
                 for node in run.gpus_on:
@@ -112,11 +131,11 @@ class Gpurefit:
         self._shown_runs = dict(cluster.runs)
 
 
-def _node(name: str, *, cordoned: bool, no_schedule: bool) -> Node:
+def _node(name: str, *, cordoned: bool, taint: Taint | None) -> Node:
     return Node(
         name=name,
         unschedulable=cordoned,
-        taints=(Taint(key=keys.OUTDATED_TAINT, effect="NoSchedule"),) if no_schedule else (),
+        taints=(taint,) if taint else (),
         allocatable={"nvidia.com/gpu": str(GPUS_PER_NODE)},
         conditions=(Condition(type="Ready", status="True"),),
     )
@@ -127,9 +146,10 @@ def _pod(run: Run, node: str) -> Pod:
         name=f"{run.job}-{node}",
         namespace="jobs",
         labels={"scheduling.x-k8s.io/pod-group": run.job},
-        owners=(Owner(kind="Job", name=run.job, controller=True),),
+        owners=(Owner(kind="Job", name=run.job, uid=run.job, controller=True),),
         node_name=node,
         containers=(Container(requests={"nvidia.com/gpu": str(run.gpus_on[node])}),),
         phase="Running",
         started_at=run.started,
+        deadline_seconds=run.limit and int(run.limit.total_seconds()),
     )

@@ -100,6 +100,19 @@ class Planned(Record):
     gpu_hours: float
 
 
+class Idle(Record):
+    """The free GPUs on the nodes that a rollout has closed to new work."""
+
+    gpus: float
+    since: datetime
+    gpu_hours: float
+    """Until `since`."""
+    most: float
+
+    def gpu_hours_at(self, time: datetime) -> float:
+        return self.gpu_hours + self.gpus * max((time - self.since) / timedelta(hours=1), 0)
+
+
 class UpgradeRecord(Record):
     """The ledger's entry for an upgrade.
 
@@ -157,6 +170,7 @@ class UpgradeRecord(Record):
     commands: list[SignedCommand] | None = None
     """Its start, and the latest commands since."""
     planned: Planned | None = None
+    idle: Idle | None = None
 
     @property
     def in_canary(self) -> bool:

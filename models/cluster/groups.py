@@ -34,6 +34,9 @@ class KueueWorkload(WithConditions):
     """How often `waitForPodsReady` has timed out since it was last activated."""
     pod_sets: tuple[PodSet, ...] = at("spec.podSets", ())
     assignments: tuple[PodSetAssignment, ...] = at("status.admission.podSetAssignments", ())
+    most_seconds: int | None = at("spec.maximumExecutionTimeSeconds")
+    seconds_spent: int = at("status.accumulatedPastExecutionTimeSeconds", 0)
+    seconds_spent_v1beta1: int = at("status.accumulatedPastExexcutionTimeSeconds", 0)
 
 
 class SubGroupPolicy(Slim):

@@ -5,7 +5,7 @@ from typing import ClassVar
 from pydantic import field_validator
 
 from models.cluster.base import KubeObject, Slim, at
-from models.cluster.pod import Toleration
+from models.cluster.pod import NODE_TERMS, NodeTerm, Toleration
 from models.times import Time
 
 # Everything else in an environment is dropped: it may hold secrets.
@@ -125,6 +125,9 @@ class DaemonSet(_WithTemplate):
     generation: int = at("metadata.generation", 0)
     observed_generation: int = at("status.observedGeneration", 0)
     template: DriverTemplate | None = at("spec.template")
+    node_selector: dict[str, str] = at("spec.template.spec.nodeSelector", {})
+    node_terms: tuple[NodeTerm, ...] = at(f"spec.template.{NODE_TERMS}", ())
+    tolerations: tuple[Toleration, ...] = at("spec.template.spec.tolerations", ())
 
 
 class ControllerRevision(_WithTemplate):

@@ -6,6 +6,7 @@ from pydantic import field_validator, model_validator
 
 from models import keys
 from models.cluster.base import KubeObject, Slim, at
+from models.times import Time
 
 _READ = ("gpurefit/", "kueue.", "kai.", "argocd.argoproj.io/", "kustomize.toolkit.", "helm.toolkit.")
 
@@ -42,6 +43,9 @@ class Job(PodOwner):
     failed: int = at("status.failed", 0)
     uncounted: tuple[str, ...] = at("status.uncountedTerminatedPods.failed", ())
     succeeded: int = at("status.succeeded", 0)
+    deadline_seconds: int | None = at("spec.activeDeadlineSeconds")
+    started_at: Time | None = at("status.startTime")
+    """It is set anew when the Job is resumed."""
 
 
 class CronJob(PodOwner):

@@ -10,6 +10,8 @@ from models.cluster.node import Node, Taint
 from models.cluster.quantity import quantity
 from models.times import Time
 
+NODE_TERMS = "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms"
+
 
 class Probe(Slim):
     initial_delay_seconds: int = 0
@@ -105,13 +107,13 @@ class Pod(WithConditions):
     overhead: dict[str, str] | None = at("spec.overhead")
     runtime_class: str = at("spec.runtimeClassName", "")
     priority: int | None = at("spec.priority")
+    preemption_policy: str = at("spec.preemptionPolicy", "")
+    deadline_seconds: int | None = at("spec.activeDeadlineSeconds")
     restart_policy: str = at("spec.restartPolicy", "Always")
     pod_group: str | None = at("spec.schedulingGroup.podGroupName")
     workload_ref: WorkloadReference | None = at("spec.workloadRef")
     node_selector: dict[str, str] | None = at("spec.nodeSelector")
-    node_terms: Shared[NodeTerm] = at(
-        "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms", ()
-    )
+    node_terms: Shared[NodeTerm] = at(NODE_TERMS, ())
     tolerations: Shared[Toleration] = at("spec.tolerations", ())
     disk_empty_dirs: tuple[str, ...] = at("spec.volumes", ())
     claims: tuple[ClaimReference, ...] = at("spec.resourceClaims", ())

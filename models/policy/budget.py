@@ -30,6 +30,8 @@ class BudgetPolicy(Input):
     """Nodes being worked on, whatever their state. Above 1, one place is kept for repairs."""
     max_early_cordons: Share = 0
     """Busy nodes that an upgrade with a deadline may cordon while their work ends, inside the budget."""
+    max_idle_gpus: Share = 0
+    """Free GPUs on the nodes that a deadline closes to new work: a count, or a percentage of all GPUs."""
     pools: list[PoolBudget] = []
     """Further limits, each on the nodes with certain labels."""
     levels: list[LevelBudget] = []

@@ -21,7 +21,7 @@ class UpgradePolicy(Input):
     allow_urgent: bool = False
     """Whether a spec may set `urgent`."""
     steer: bool = True
-    """Taint waiting nodes PreferNoSchedule, so that new and evicted pods prefer upgraded ones."""
+    """Taint waiting nodes, so that pods prefer upgraded ones and a deadline can close old ones."""
     close_ahead: Duration = parse_duration("4h")
     """How long before a drain's `startAt` its nodes are tainted NoSchedule, so that their work runs out."""
     benchmark_nodes: Literal["canaries", "all"] = "canaries"

@@ -26,7 +26,7 @@ from scheduler.drain.stops import Method, Refused, Stop
 from scheduler.drain.surge import Surge, surge_blocker
 from scheduler.drain.victims import pinned_to
 from scheduler.fleet.holders import gpu_use
-from scheduler.fleet.node_state import has_no_schedule_taint
+from scheduler.fleet.node_state import is_split_off
 from scheduler.gangs import gang_of
 
 
@@ -177,7 +177,7 @@ def _waits(
 def _evictions(snapshot: Snapshot, policy: Policy, node: str, party: Party) -> list[Pod]:
     def goes_too(pod: Pod) -> bool:
         # Left running on a tainted node, it would rejoin its gang only to stop it again in a later wave.
-        split_off = policy.scheduling.split_gangs and has_no_schedule_taint(snapshot.nodes.get(pod.node_name))
+        split_off = policy.scheduling.split_gangs and is_split_off(snapshot.nodes.get(pod.node_name))
         wanted = split_off or pod.key in at_once
         return wanted and not any(each.lasting for each in safeguards(snapshot, policy, pod))
 

@@ -1,15 +1,25 @@
 """What a node's own marks say about it: whether it is in service, and which driver it has."""
 
 from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
 
 from models import keys
 from models.cluster.node import Node
 from models.history import State
 from models.policy import Policy
+from scheduler.common.parsing import moment
 from scheduler.fleet.other_controllers import other_actor
 from scheduler.fleet.taints import emptied_by_taint
 
 _WAITING = (State.FAULTY, State.AWAITING_APPROVAL, State.AWAITING_WORK)
+
+
+class Closure(NamedTuple):
+    rollout: str
+    closed: bool
+    """False once it has been reopened."""
+    since: datetime
 
 
 def driver_version(node: Node, policy: Policy) -> str | None:
@@ -60,8 +70,21 @@ def awaits_repair(node: Node) -> bool:
 
 
 def has_no_schedule_taint(node: Node | None, but_by: Collection[str] = ()) -> bool:
-    """Whether our taint keeps a split gang off the node until it is upgraded. A drain's does not."""
+    """Whether our taint keeps new work off the node, for whatever reason."""
     for taint in node.taints if node else ():
         if taint.key == keys.OUTDATED_TAINT and taint.effect == "NoSchedule":
             return taint.value not in but_by
     return False
+
+
+def closure_of(node: Node) -> Closure | None:
+    """Of our taints, only those that close a node for a deadline, or reopen it, carry their time."""
+    for taint in node.taints:
+        if taint.key == keys.OUTDATED_TAINT and (since := moment(taint.time_added)):
+            return Closure(taint.value or "", taint.effect == "NoSchedule", since)
+    return None
+
+
+def is_split_off(node: Node | None, but_by: Collection[str] = ()) -> bool:
+    """Whether our taint keeps a split gang off the node until it is upgraded."""
+    return node is not None and has_no_schedule_taint(node, but_by) and not closure_of(node)

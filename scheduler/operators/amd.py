@@ -169,6 +169,10 @@ class AmdBackend(Backend):
             )
         yield from self.cordon_objections()
 
+    @property
+    def bears_closing(self) -> bool:
+        return self.module is not None and any(each.tolerates(_OUTDATED) for each in self.module.tolerations)
+
     def cordon_objections(self) -> Iterator[Objection]:
         config, module = self.config, self.module
         if not (config and module):

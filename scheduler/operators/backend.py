@@ -76,6 +76,11 @@ class Backend:
         """Why the node would not come through a reboot under our cordon."""
         return self.cordon_objections()
 
+    @property
+    def bears_closing(self) -> bool:
+        """Whether the driver stays loaded under our NoSchedule taint."""
+        return True
+
     def cordon_objections(self) -> Iterator[Objection]:
         """Why the cordon alone would do harm."""
         return iter(())

@@ -9,6 +9,7 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from scheduler.rollout.assessment import assess
+from scheduler.rollout.closing import idle_after
 from scheduler.rollout.retention import pruned
 from scheduler.rollout.state import Rollout
 from scheduler.rollout.targets import target_version
@@ -50,4 +51,8 @@ def terminated(
     result.phase, result.reason, result.finished_at = "aborted", "its workflow was terminated", now
     # A drain's nodes in progress go on, and end up held.
     holds = current.spec.action == "drain" or None
-    return ledger.with_upgrade(current.model_copy(update={"result": result, "holds_nodes": holds}))
+    return ledger.with_upgrade(
+        current.model_copy(
+            update={"result": result, "holds_nodes": holds, "idle": idle_after(current.idle, 0, now)}
+        )
+    )

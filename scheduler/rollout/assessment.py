@@ -21,6 +21,7 @@ from scheduler.operators.preflight import helm_reminders
 from scheduler.rollout import schedule
 from scheduler.rollout.all_or_none import held_by, hold_back, reason_to_give_up
 from scheduler.rollout.canary import canary_stage
+from scheduler.rollout.closing import idle_after
 from scheduler.rollout.commands import next_attempt
 from scheduler.rollout.driver_objects import VersionChanges, version_changes
 from scheduler.rollout.ending import ABORTED, ending
@@ -147,6 +148,7 @@ class _Assessment:
             self._proceed()
         self._close_ahead()
         self._decline_kept_nodes()
+        self.record.idle = idle_after(record.idle, self.rollout.closing.idle_gpus, self.now)
         return self.rollout
 
     def _stragglers(self) -> dict[str, str]:
@@ -269,7 +271,7 @@ class _Assessment:
             # Not sooner: from then on, nodes that we have not chosen may get the new version too.
             self._retarget()
             return
-        rollout.no_schedule = choice.no_schedule
+        rollout.no_schedule, rollout.closing = choice.no_schedule, choice.closing
         rollout.start, rollout.wake_at = choice.start, choice.wake_at
         nodes["waiting"] = {**choice.waiting, **dict.fromkeys(rollout.starting, NEXT_IN_LINE)}
         nodes["blocked"].update(choice.blocked)

@@ -51,7 +51,7 @@ def begin(
             record.concerns = _still_accepted(earlier)
         record.source = earlier.source
         if reopening or spec.action == "upgrade":
-            record.commands, record.planned = earlier.commands, earlier.planned
+            record.commands, record.planned, record.idle = earlier.commands, earlier.planned, earlier.idle
     if source:
         record.source = Source(uid=source)
     if not reopening:
@@ -148,6 +148,7 @@ def next_attempt(policy: Policy, record: UpgradeRecord, at: datetime, *, rolling
         concerns=_still_accepted(record),
         commands=record.commands,
         planned=record.planned,
+        idle=record.idle,
     )
 
 

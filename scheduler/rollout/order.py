@@ -1,7 +1,7 @@
 """Which nodes an upgrade takes next. `select` decides, for the run and for every wave of a forecast."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from operator import attrgetter
 from typing import NamedTuple
@@ -14,9 +14,12 @@ from models.values import share_of
 from scheduler.common.text import stamp
 from scheduler.fleet.windows import next_start, window_refusal
 from scheduler.placement.candidates import Candidate
+from scheduler.placement.owed_places import owed_to_replacements
 from scheduler.rollout.batch import Batch
+from scheduler.rollout.closing import CLOSURES, Closing, close, rest_after_reopening
 from scheduler.rollout.progress import room_needed
 from scheduler.rollout.queue import CandidateQueue
+from scheduler.rollout.time_limits import worth_waiting_for
 
 _CLOSED = "its gang has been stopped, and it is kept free for one of the next waves"
 
@@ -41,6 +44,8 @@ class Choice:
     """When the answer changes by time alone."""
     no_schedule: frozenset[str] = frozenset()
     """Waiting nodes of a split gang. Their `keys.OUTDATED_TAINT` must be NoSchedule before any start."""
+    closing: Closing = field(default_factory=Closing)
+    """The waiting nodes to close to new work, so that they can run empty."""
 
 
 class Wait(NamedTuple):
@@ -81,7 +86,11 @@ def choose(
     queue = CandidateQueue(snapshot, policy, ledger, record, pending, now, trials)
     for other in ledger.upgrades.values() if record.spec.action != "drain" else ():
         queue.budget.take(room_needed(other))
-    return choice_of(queue, select(queue, at_most))
+    choice = choice_of(queue, select(queue, at_most))
+    starting = {node for start in choice.start for node in start.nodes}
+    closing = close(queue, choice.waiting.keys() - choice.no_schedule, starting, at_most)
+    wake_at = min(filter(None, [choice.wake_at, closing.wake_at]), default=None)
+    return replace(choice, closing=closing, wake_at=wake_at)
 
 
 def select(queue: CandidateQueue, at_most: int | None = None) -> Selection:
@@ -137,8 +146,28 @@ def _not_due(queue: CandidateQueue, evictions_begin: datetime) -> dict[Candidate
             if each.jobs and each.nodes[0] not in queue.closed and not _moves_freely(queue, each)
         ]
         wait = Wait(f"waits for its work to end, until {stamp(evictions_begin)}", evictions_begin)
-        not_due = dict.fromkeys(busy, wait)
+        not_due = dict.fromkeys(busy, wait) | _kept_for_replacements(queue)
+    elif queue.record.deadline and not queue.is_future:
+        busy = [each for each in queue.candidates if each.jobs and each.nodes[0] not in queue.closed]
+        for each, end in worth_waiting_for(queue, busy).items():
+            not_due[each] = Wait(f"waits for its work to reach its time limit, at {stamp(end)}", end)
     return not_due | {each: Wait(blocker.reason, blocker.until) for each, blocker in queue.delayed.items()}
+
+
+def _kept_for_replacements(queue: CandidateQueue) -> dict[Candidate, Wait]:
+    """A node that lost a pod while it was closed is not taken from under that pod's successor."""
+    rest, kept = rest_after_reopening(queue.policy), {}
+    closures = queue.snapshot.find(CLOSURES, True)
+    for each in queue.candidates if closures and not queue.is_future else ():
+        closure = None if each.jobs else closures.get(each.nodes[0])
+        until = closure and (queue.now if closure.closed else closure.since) + rest
+        if (
+            until
+            and until > queue.now
+            and (owed := owed_to_replacements(queue.snapshot, queue.policy, each.nodes))
+        ):
+            kept[each] = Wait(f"it is left to {min(owed.values())}, which replaces a pod", until)
+    return kept
 
 
 def _moves_freely(queue: CandidateQueue, candidate: Candidate) -> bool:

@@ -19,7 +19,7 @@ from scheduler.claims.benchmarking import measures_changes, team_size
 from scheduler.claims.budget import Budget
 from scheduler.drain.blocker import Blocker, in_force
 from scheduler.fleet.gates import is_urgent
-from scheduler.fleet.node_state import has_no_schedule_taint, is_parked
+from scheduler.fleet.node_state import is_parked, is_split_off
 from scheduler.fleet.windows import last_start, next_start
 from scheduler.placement.candidates import Candidate, candidate_of, candidates_of, together
 from scheduler.placement.what_if import WhatIf
@@ -91,14 +91,12 @@ class CandidateQueue:
         )
         self._splits = policy.scheduling.split_gangs and record.spec.action != "drain"
         drains = [name for name, other in ledger.upgrades.items() if other.spec.action == "drain"]
-        self.closed = {
-            name for name in pending if self._splits and has_no_schedule_taint(nodes[name], drains)
-        }
+        self.closed = {name for name in pending if self._splits and is_split_off(nodes[name], drains)}
         self.allowances = Allowances(snapshot, drains_under_way=bool(ledger.claims))
         self._named = frozenset(record.spec.first)
         self._capacity_refusals: dict[Candidate, str | None] = {}
         self._reckoned: _Reckoning | None = None
-        self._is_future = self._sorted_for_canary = False
+        self.is_future = self._sorted_for_canary = False
         in_service = set(pending).difference(retaken)
         measures = record.spec.action == "test" or measures_changes(policy, record)
         self.team_size = team_size(policy, record.spec.benchmarks) if measures else 1
@@ -148,7 +146,7 @@ class CandidateQueue:
             left.sort(key=rank)
         for part in together(self.snapshot, self.policy, split_off) if split_off else ():
             insort(left, candidate_of(self.snapshot, self.policy, part), key=rank)
-        other.candidates, other._is_future, other._sorted_for_canary = left, True, canary
+        other.candidates, other.is_future, other._sorted_for_canary = left, True, canary
         return other
 
     def _sort_out(self, candidates: Iterable[Candidate]) -> None:
@@ -223,7 +221,7 @@ class CandidateQueue:
         return Ranking(self.record.spec.first, self.closed, self.capacity_refusal, canary=canary)
 
     def _is_sorted(self, canary: bool) -> bool:
-        return self._is_future and canary == self._sorted_for_canary
+        return self.is_future and canary == self._sorted_for_canary
 
     def capacity_refusal(self, candidate: Candidate) -> str | None:
         """Why the candidate's work would not fit elsewhere, were it taken alone."""
@@ -241,7 +239,7 @@ class CandidateQueue:
 
     def allowance(self, budget: str) -> int:
         """How many evictions the PodDisruptionBudget of this name allows at this moment."""
-        return self.allowances.usual(budget) if self._is_future else self.allowances.present(budget)
+        return self.allowances.usual(budget) if self.is_future else self.allowances.present(budget)
 
     def evictions_due(self, *, canary: bool) -> datetime:
         """`evictions_begin` for the whole queue.

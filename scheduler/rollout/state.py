@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypedDict, get_args
 from models.cluster.operators import DriverObject
 from models.measurement import Measurement
 from models.upgrade import NodeNote, Phase, UpgradeRecord, UpgradeStatus
+from scheduler.rollout.closing import Closing
 from scheduler.rollout.order import Start
 from scheduler.rollout.soak import DueChecks
 
@@ -62,6 +63,7 @@ class Rollout:
     blamed: list[Blame] = field(default_factory=list)
     """Of a test: the nodes that are to get the fault `Slow`. It does not end before."""
     remarks: list[str] = field(default_factory=list)
+    closing: Closing = field(default_factory=Closing)
     undecided: set[str] = field(default_factory=set)
     """Of a test: those of the skipped nodes that were measured, and are neither good nor slow."""
     open_ended: bool = False

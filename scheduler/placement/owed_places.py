@@ -1,0 +1,159 @@
+"""The pods that closing a node to new work must not keep out."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from datetime import timedelta
+from typing import NamedTuple
+
+from models import keys
+from models.cluster.node import Node, Taint
+from models.cluster.operators import DaemonSet
+from models.cluster.owners import Job
+from models.cluster.pod import Pod
+from models.policy import Policy
+from models.snapshot import Snapshot
+from scheduler.common.memo import remembered
+from scheduler.drain.victims import work_on
+from scheduler.fleet.holders import gpu_use
+from scheduler.fleet.taints import foreign_taints
+from scheduler.gangs import gang_of
+from scheduler.placement.capacity import Need, NodeCapacity, capacity_in_service, capacity_of, need_of
+from scheduler.placement.what_if import mismatch, without_our_taints
+from scheduler.workloads.lineage import workload_of
+
+# A controller makes a workload's first pods within this time.
+_FIRST_PODS = timedelta(seconds=5)
+_CLOSED = Taint(key=keys.OUTDATED_TAINT, effect="NoSchedule")
+
+
+class _Waiting(NamedTuple):
+    pod: Pod
+    need: Need
+    replaces: bool
+    has_gpus: bool
+
+
+def owed_to_replacements(snapshot: Snapshot, policy: Policy, nodes: Collection[str]) -> dict[str, str]:
+    """By node, a waiting pod that has room there, and that is no new work."""
+    owed = {}
+    for (pod, need, _, _), _ in (each for each in _waiting(snapshot, policy, None) if each[0].replaces):
+        for name in nodes:
+            if name not in owed and _fits(pod, need, _as_if_open(snapshot, policy, name, None)):
+                owed[name] = pod.key
+    for name, pinned in zip(nodes, _pinned.each(snapshot, policy, nodes), strict=True):
+        owed |= {name: pinned} if pinned else {}
+    return owed
+
+
+def owed_to_preemptors(snapshot: Snapshot, policy: Policy, nodes: Collection[str]) -> set[str]:
+    """For each waiting pod that could evict lesser ones, one node where it could: the first in `nodes`."""
+    owed: set[str] = set()
+    for (pod, need, _, has_gpus), count in _waiting(snapshot, policy, None):
+        if has_gpus and pod.preemption_policy != "Never":
+            priority = pod.priority or 0
+            lesser = (name for name in nodes if _least_priority(snapshot, policy, name) < priority)
+            roomy = (
+                name for name in lesser if _fits(pod, need, _as_if_open(snapshot, policy, name, priority))
+            )
+            owed.update(
+                name
+                for _, name in zip(range(count), (each for each in roomy if each not in owed), strict=False)
+            )
+    return owed
+
+
+@remembered
+def lacks_a_daemon(snapshot: Snapshot, policy: Policy, name: str) -> bool:
+    """A DaemonSet makes no pod for a node whose taint it does not tolerate, so no pod shows that it waits."""
+    node = snapshot.get(Node, name)
+    pods = (pod for pod in snapshot.pods_on(name) if not (pod.finished or pod.deleted_at))
+    present = {f"{pod.namespace}/{pod.daemon_set}" for pod in pods}
+    return node is not None and any(
+        key not in present and _belongs_on(each, node) and not _tolerates(each, [_CLOSED])
+        for key, each in snapshot.all(DaemonSet).items()
+    )
+
+
+def _belongs_on(daemons: DaemonSet, node: Node) -> bool:
+    in_terms = not daemons.node_terms or any(term.matches(node) for term in daemons.node_terms)
+    return node.has_labels(daemons.node_selector) and in_terms and _tolerates(daemons, foreign_taints(node))
+
+
+def _tolerates(daemons: DaemonSet, taints: Iterable[Taint]) -> bool:
+    return all(any(each.tolerates(taint) for each in daemons.tolerations) for taint in taints)
+
+
+@remembered
+def _waiting(snapshot: Snapshot, policy: Policy, _: None) -> list[tuple[_Waiting, int]]:
+    """One of each kind of pod that has no node, with how many there are."""
+    kinds: dict[object, _Waiting] = {}
+    counts: Counter[object] = Counter()
+    for pod in snapshot.pods_on(""):
+        if pod.gates or pod.finished or pod.deleted_at or pod.namespace == keys.NAMESPACE:
+            continue
+        replaces = _is_replacement(snapshot, policy, pod)
+        # Pods of one template share these parts.
+        parts = (
+            id(pod.containers),
+            id(pod.node_terms),
+            id(pod.tolerations),
+            *(pod.node_selector or {}).items(),
+        )
+        counts[kind := (replaces, pod.priority, pod.preemption_policy, *parts)] += 1
+        if kind not in kinds:
+            use = gpu_use(snapshot, policy, pod)
+            kinds[kind] = _Waiting(pod, need_of(snapshot, policy, pod, use), replaces, use is not None)
+    return [
+        (each, counts[kind])
+        for kind, each in kinds.items()
+        if each.has_gpus or _is_stuck(snapshot, policy, each)
+    ]
+
+
+def _is_stuck(snapshot: Snapshot, policy: Policy, waiting: _Waiting) -> bool:
+    """A pod without GPUs would fit on every closed node, and usually on others too."""
+    capacities = capacity_of.each(snapshot, policy, snapshot.nodes.keys()) if waiting.replaces else []
+    return waiting.replaces and not any(_fits(waiting.pod, waiting.need, each) for each in capacities)
+
+
+def _is_replacement(snapshot: Snapshot, policy: Policy, pod: Pod) -> bool:
+    gang = gang_of(snapshot, policy, pod)
+    if gang and gang.nodes:
+        return True
+    owner = next(iter(workload_of(snapshot, pod).owners), None)
+    began = owner.started_at if isinstance(owner, Job) else owner and owner.created_at
+    if isinstance(owner, Job) and (owner.failed or owner.uncounted):
+        return True
+    # The pod that follows one which succeeded is new work.
+    if isinstance(owner, Job) and owner.succeeded:
+        return False
+    return bool(began and pod.created_at and pod.created_at > began + _FIRST_PODS)
+
+
+@remembered
+def _pinned(snapshot: Snapshot, policy: Policy, name: str) -> str | None:
+    for victim in work_on(snapshot, policy, name).pinned:
+        pod = victim.pod
+        if _fits(pod, need_of(snapshot, policy, pod, victim.use), _as_if_open(snapshot, policy, name, None)):
+            return pod.key
+    return None
+
+
+@remembered
+def _as_if_open(snapshot: Snapshot, policy: Policy, name: str, priority: int | None) -> NodeCapacity | None:
+    """With a priority, also as if the pods below it had been preempted."""
+    node, pods = snapshot.get(Node, name), snapshot.pods_on(name)
+    staying = [pod for pod in pods if priority is None or (pod.priority or 0) >= priority]
+    return capacity_in_service(snapshot, policy, without_our_taints(node), staying) if node else None
+
+
+@remembered
+def _least_priority(snapshot: Snapshot, policy: Policy, name: str) -> float:
+    work = (victim.pod for victim in work_on(snapshot, policy, name).victims if victim.use)
+    return min((pod.priority or 0 for pod in work), default=float("inf"))
+
+
+def _fits(pod: Pod, need: Need, capacity: NodeCapacity | None) -> bool:
+    return capacity is not None and not (
+        capacity.lacks(need) or mismatch(pod, pod.node_selector or {}, capacity.node)
+    )
