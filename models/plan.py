@@ -57,6 +57,16 @@ class BackendNote(Record):
     limits: list[str] = []
 
 
+class ClosingNote(Record):
+    """The nodes that a deadline would close to new work now, and what that idles."""
+
+    nodes: list[str]
+    idle_gpus: float
+    max_idle_gpus: int
+    max_idle_gpu_hours: float
+    """If that many stood idle until the plan's end."""
+
+
 class Plan(Record):
     """An upgrade as it would go from now on, if no job ended or started and no node failed."""
 
@@ -105,6 +115,7 @@ class Plan(Record):
     """It changes with any setting, so that a signed plan can be checked against a later one."""
     policy: dict[str, Any] = {}
     """The settings that shape a plan, where they differ from the defaults."""
+    closing: ClosingNote | None = None
 
 
 class Fault(Record):

@@ -142,6 +142,12 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
             ("Jobs hit", f"{jobs}, of {owners}" if jobs else "none"),
             ("At risk", f"{number(plan.gpu_hours_at_risk)} GPU-hours"),
         ]
+    if (closing := plan.closing) and (closing.nodes or closing.max_idle_gpus):
+        idles = f"{number(closing.idle_gpus)} GPUs now, and at most {closing.max_idle_gpus}"
+        idles = (
+            f"{idles} ({number(closing.max_idle_gpu_hours)} GPU-hours)" if closing.max_idle_gpus else "no GPU"
+        )
+        facts.append(("Closes", f"{counted(len(closing.nodes), 'node')} to new work, which idles {idles}"))
     if plan.deadline:
         margin = plan.deadline - plan.finish
         verdict = f"{roughly(abs(margin))} {'to spare' if margin >= timedelta() else 'too late'}"

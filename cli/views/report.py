@@ -114,6 +114,9 @@ def _facts(report: Report) -> list[tuple[str, str]]:
         facts.append(("Jobs hit", f"{len(report.jobs_hit) or 'none'}{lost}"))
     else:
         facts.append(("Jobs hit", f"at least {len(report.jobs_hit)}{lost}" if lost else "not on record here"))
+    if report.most_idle_gpus:
+        hours, most = number(report.idle_gpu_hours), number(report.most_idle_gpus)
+        facts.append(("Idled", f"{hours} GPU-hours on closed nodes, and at most {most} GPUs at a time"))
     spent = [node.out_of_service for node in report.nodes if node.finished_at and node.out_of_service]
     if spent:
         typical = timedelta(seconds=median(each.total_seconds() for each in spent))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 from datetime import timedelta
+from itertools import islice
 from typing import NamedTuple
 
 from models import keys
@@ -36,8 +37,8 @@ class _Waiting(NamedTuple):
 def owed_to_replacements(snapshot: Snapshot, policy: Policy, nodes: Collection[str]) -> dict[str, str]:
     """By node, a waiting pod that has room there, and that is no new work."""
     owed = {}
-    for (pod, need, _, _), _ in (each for each in _waiting(snapshot, policy, None) if each[0].replaces):
-        for name in nodes:
+    for (pod, need, replaces, _), _ in _waiting(snapshot, policy, None):
+        for name in nodes if replaces else ():
             if name not in owed and _fits(pod, need, _as_if_open(snapshot, policy, name, None)):
                 owed[name] = pod.key
     for name, pinned in zip(nodes, _pinned.each(snapshot, policy, nodes), strict=True):
@@ -49,16 +50,17 @@ def owed_to_preemptors(snapshot: Snapshot, policy: Policy, nodes: Collection[str
     """For each waiting pod that could evict lesser ones, one node where it could: the first in `nodes`."""
     owed: set[str] = set()
     for (pod, need, _, has_gpus), count in _waiting(snapshot, policy, None):
+        priority = pod.priority or 0
         if has_gpus and pod.preemption_policy != "Never":
-            priority = pod.priority or 0
-            lesser = (name for name in nodes if _least_priority(snapshot, policy, name) < priority)
+            lesser = (
+                each
+                for each in nodes
+                if each not in owed and _least_priority(snapshot, policy, each) < priority
+            )
             roomy = (
-                name for name in lesser if _fits(pod, need, _as_if_open(snapshot, policy, name, priority))
+                each for each in lesser if _fits(pod, need, _as_if_open(snapshot, policy, each, priority))
             )
-            owed.update(
-                name
-                for _, name in zip(range(count), (each for each in roomy if each not in owed), strict=False)
-            )
+            owed.update([*islice(roomy, count)])
     return owed
 
 
@@ -133,8 +135,9 @@ def _is_replacement(snapshot: Snapshot, policy: Policy, pod: Pod) -> bool:
 @remembered
 def _pinned(snapshot: Snapshot, policy: Policy, name: str) -> str | None:
     for victim in work_on(snapshot, policy, name).pinned:
-        pod = victim.pod
-        if _fits(pod, need_of(snapshot, policy, pod, victim.use), _as_if_open(snapshot, policy, name, None)):
+        pod, need = victim.pod, need_of(snapshot, policy, victim.pod, victim.use)
+        # One that is nominated has preempted there, and waits for its victims to go.
+        if pod.nominated_node or _fits(pod, need, _as_if_open(snapshot, policy, name, None)):
             return pod.key
     return None
 

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterator, Mapping, Set
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from models.ledger import Ledger
-from models.plan import JobHit, Plan, Wave
+from models.plan import ClosingNote, JobHit, Plan, Wave
 from models.policy import OBSERVING, Policy
 from models.snapshot import Snapshot
 from models.upgrade import NodeNote, UpgradeRecord, UpgradeSpec
@@ -30,6 +30,7 @@ from scheduler.rollout.admission import (
     room_refusal,
 )
 from scheduler.rollout.assessment import assess
+from scheduler.rollout.closing import close, may_close, most_idle_gpus
 from scheduler.rollout.commands import irreversible_steps
 from scheduler.rollout.estimate import estimate
 from scheduler.rollout.forecast import PlannedWave
@@ -109,10 +110,29 @@ def plan_upgrade(
         id=plan_id(record, names) if unapproved(policy, record, names) else None,
         warnings=warnings,
         blocked_jobs=[] if spec.gives_way else _jobs_on_blocked(snapshot, policy, blocked.keys(), now),
+        closing=_closing(queue, finish),
         cluster=policy.cluster_name,
         spec=spec,
         policy_digest=digest(json.dumps(policy.model_dump(mode="json"), sort_keys=True))[:12],
         policy=policy.model_dump(mode="json", include=_SHAPE_A_PLAN, exclude_defaults=True),
+    )
+
+
+def _closing(queue: CandidateQueue, finish: datetime) -> ClosingNote | None:
+    """As it would be once any canary has passed."""
+    if not may_close(queue.policy, queue.record, queue.now):
+        return None
+    busy = {node for candidate in queue.candidates if candidate.jobs for node in candidate.nodes}
+    closing, most = (
+        close(queue, busy - queue.closed, set(), None),
+        most_idle_gpus(queue.snapshot, queue.policy),
+    )
+    hours = most * (finish - queue.now) / timedelta(hours=1)
+    return ClosingNote(
+        nodes=sorted(closing.nodes),
+        idle_gpus=closing.idle_gpus,
+        max_idle_gpus=most,
+        max_idle_gpu_hours=round(hours, 2),
     )
 
 

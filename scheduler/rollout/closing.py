@@ -17,7 +17,7 @@ from scheduler.fleet.gpus import fleet
 from scheduler.fleet.node_state import Closure, closure_of, has_no_schedule_taint
 from scheduler.operators import backend_of
 from scheduler.placement.owed_places import lacks_a_daemon, owed_to_preemptors, owed_to_replacements
-from scheduler.placement.prospects import Prospect, prospect_of
+from scheduler.placement.prospects import prospect_of
 from scheduler.rollout.queue import CandidateQueue
 
 # A closed node gives way only to one that is this many times the better bargain, so that taints do not flap.
@@ -94,7 +94,7 @@ def close(
     def price(node: str) -> tuple[float, bool, float, str]:
         chance = max(prospects[node].chance(moment, by), 1e-9)
         return (
-            _price(prospects[node], chance) / (_STICKINESS if node in ours else 1),
+            prospects[node].free / chance / (_STICKINESS if node in ours else 1),
             node not in ours,
             -chance,
             node,
@@ -109,10 +109,6 @@ def close(
             break
     wake_at = min((time for node, time in rests.items() if time > now and node in waiting), default=None)
     return Closing(frozenset(closed) | (ours & starting), idle, wake_at)
-
-
-def _price(prospect: Prospect, chance: float) -> float:
-    return prospect.free / chance
 
 
 @remembered

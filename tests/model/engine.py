@@ -161,7 +161,13 @@ class Engine:
         return assessment.assess(world.snapshot, world.policy, world.ledger, record, world.now)
 
     def _steer(self, rollout):
+        closures = taints.closure_changes(self.world.snapshot, self.world.policy, rollout)
         changes = taints.taint_changes(self.world.snapshot, self.world.policy, rollout)
+        for names, effect in zip(closures, ("NoSchedule", "PreferNoSchedule"), strict=True):
+            name, at = rollout.record.spec.name, self.world.now.isoformat()
+            taint = Taint(key=keys.OUTDATED_TAINT, value=name, effect=effect, time_added=at)
+            for name in sorted(names - self.world.ledger.stalls.keys()):
+                self._write(name, NodeChange(taints={keys.OUTDATED_TAINT: taint}))
         for names, effect in zip(changes, ("NoSchedule", "PreferNoSchedule", None), strict=True):
             taint = effect and Taint(key=keys.OUTDATED_TAINT, value=rollout.record.spec.name, effect=effect)
             for name in sorted(names - self.world.ledger.stalls.keys()):
