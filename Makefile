@@ -61,6 +61,7 @@ chaos-sample: compile
 
 # Over an hour, on a machine with nothing else to do. docs/performance.md names the traces.
 TRACES ?= ../shared/traces
+OTHER_DATES := $(addprefix 2017-,10-02 10-06 10-10 10-13 10-20 10-24 10-27 11-03 11-07 11-10)
 bench: install
 	$(BIN)/python -m benchmarks.planning --repeats 5
 	$(BIN)/python -m benchmarks.gangs
@@ -73,6 +74,8 @@ bench: install
 	$(BIN)/python -m benchmarks.live_page
 	$(BIN)/python -m benchmarks.queued_pods --seconds 20
 	$(BIN)/python -m benchmarks.philly $(TRACES)/philly-jobs.csv
+	$(BIN)/python -m benchmarks.philly $(TRACES)/philly-jobs.csv --brief --date $(OTHER_DATES)
+	$(BIN)/python -m benchmarks.thetagpu $(TRACES)/thetagpu-jobs.csv
 	$(BIN)/python -m benchmarks.philly_steps $(TRACES)/philly-jobs.csv
 	$(BIN)/python -m benchmarks.fault_replay $(TRACES)/infinitehbd-faults.json --patience 660
 	$(BIN)/python -m benchmarks.fleet_report $(TRACES)/infinitehbd-faults.json

@@ -6,7 +6,7 @@ The file is a CSV with the columns `timestamp`, `duration` (seconds) and `num_gp
 import argparse
 import csv
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
@@ -19,6 +19,7 @@ DATES = (date(2017, 10, 16), date(2017, 10, 30), date(2017, 11, 13))
 DEADLINE = timedelta(days=7)
 BUDGET = "10%"
 FILL = 0.8
+BRIEF = ("evict in name order", "gpurefit", "gpurefit, 2.5% idle", "gpurefit, 5% idle")
 
 
 def read_jobs(path: Path) -> list[Job]:
@@ -39,7 +40,9 @@ def running_at(jobs: Sequence[Job], start: datetime) -> list[Job]:
     return [job for job in jobs if job.submitted <= start < job.submitted + job.duration]
 
 
-def compare(jobs: Sequence[Job], start: datetime, size: int, *, queue_first: bool) -> dict[str, Outcome]:
+def compare(
+    jobs: Sequence[Job], start: datetime, size: int, *, queue_first: bool, only: Collection[str] = ()
+) -> dict[str, Outcome]:
     budget = share_of(BUDGET, size)
 
     def ours(early_cordons: int = 0, idle: int | str = 0, *, steer: bool = True) -> Gpurefit:
@@ -55,15 +58,20 @@ def compare(jobs: Sequence[Job], start: datetime, size: int, *, queue_first: boo
         return Cluster(size, jobs, start, steer=steer, queue_first=queue_first)
 
     early = budget * 3 // 4
+    rows = {
+        "evict in name order": (False, EvictInOrder(budget)),
+        "cordon in name order and wait": (False, CordonAndWait(budget, DEADLINE)),
+        "gpurefit, no steering": (False, ours(steer=False)),
+        "gpurefit, no steering, early cordons": (False, ours(early, steer=False)),
+        "gpurefit": (True, ours()),
+        "gpurefit, early cordons": (True, ours(early)),
+        "gpurefit, 2.5% idle": (True, ours(idle="2.5%")),
+        "gpurefit, 5% idle": (True, ours(idle="5%")),
+    }
     return {
-        "evict in name order": cluster(steer=False).replay(EvictInOrder(budget)),
-        "cordon in name order and wait": cluster(steer=False).replay(CordonAndWait(budget, DEADLINE)),
-        "gpurefit, no steering": cluster(steer=False).replay(ours(steer=False)),
-        "gpurefit, no steering, early cordons": cluster(steer=False).replay(ours(early, steer=False)),
-        "gpurefit": cluster(steer=True).replay(ours()),
-        "gpurefit, early cordons": cluster(steer=True).replay(ours(early)),
-        "gpurefit, 2.5% idle": cluster(steer=True).replay(ours(idle="2.5%")),
-        "gpurefit, 5% idle": cluster(steer=True).replay(ours(idle="5%")),
+        name: cluster(steer=steer).replay(way)
+        for name, (steer, way) in rows.items()
+        if name in only or not only
     }
 
 
@@ -77,21 +85,30 @@ def print_table(outcomes: Sequence[Mapping[str, Outcome]], floors: Sequence[int]
         counts, late = _cells([each.interruptions for each in results]), " (late)" * (took > DEADLINE)
         print(f"| {name} | {counts} | {idle:,.0f} | {roughly(took)}{late} |")
     print(f"| floor: running jobs that outlast the deadline | {_cells(floors)} | | |", flush=True)
+    writes = {name: sum(each[name].taint_writes for each in outcomes) for name in outcomes[0]}
+    print(
+        "\nClosures and reopenings: "
+        + "; ".join(f"{name}: {count}" for name, count in writes.items() if count)
+    )
 
 
 def _cells(counts: Sequence[int]) -> str:
     return f"{', '.join(map(str, counts))} | {sum(counts)}"
 
 
-def read_fleets(
-    description: str | None, dates: Sequence[date] = DATES
-) -> tuple[list[Job], list[tuple[datetime, int]]]:
-    """From the command line: the jobs, and for each date its start and its number of nodes."""
+def command_line(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("path", type=Path)
     parser.add_argument(
         "--date", type=date.fromisoformat, nargs="+", action="extend", help="when upgrades start"
     )
+    return parser
+
+
+def read_fleets(
+    parser: argparse.ArgumentParser, dates: Sequence[date] = DATES
+) -> tuple[list[Job], list[tuple[datetime, int]]]:
+    """From the command line: the jobs, and for each date its start and its number of nodes."""
     arguments = parser.parse_args()
     try:
         jobs = read_jobs(arguments.path)
@@ -111,15 +128,22 @@ def read_fleets(
 
 
 def main() -> None:
-    jobs, fleets = read_fleets(__doc__)
+    parser = command_line(__doc__)
+    parser.add_argument(
+        "--brief", action="store_true", help="only the rows that close nodes, against the queue"
+    )
+    jobs, fleets = read_fleets(parser)
+    only = BRIEF if parser.parse_args().brief else ()
     floors = [
         sum(job.submitted + job.duration > start + DEADLINE for job in running_at(jobs, start))
         for start, _ in fleets
     ]
     # The trace often keeps jobs queued, so much depends on who wins the race for a node that empties.
-    for queue_first, winner in ((False, "the upgrade"), (True, "the queue")):
+    for queue_first, winner in ((False, "the upgrade"), (True, "the queue"))[bool(only) :]:
         print(f"\nA node that empties goes first to {winner}:\n")
-        print_table([compare(jobs, start, size, queue_first=queue_first) for start, size in fleets], floors)
+        print_table(
+            [compare(jobs, start, size, queue_first=queue_first, only=only) for start, size in fleets], floors
+        )
 
 
 if __name__ == "__main__":

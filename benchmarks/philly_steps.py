@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from benchmarks.philly import BUDGET, DATES, DEADLINE, read_fleets
+from benchmarks.philly import BUDGET, DATES, DEADLINE, command_line, read_fleets
 from benchmarks.philly_cluster import NODE_DURATION, Cluster, Job, Outcome
 from benchmarks.philly_policies import Gpurefit
 from models.policy import Policy
@@ -49,7 +49,7 @@ def replay(jobs: Sequence[Job], start: datetime, size: int, way: Way, *, queue_f
 
 def main() -> None:
     # The trace ends nine days after the last date, too soon for three rollouts of a week.
-    jobs, fleets = read_fleets(__doc__, DATES[:-1])
+    jobs, fleets = read_fleets(command_line(__doc__), DATES[:-1])
     for queue_first, winner in ((False, "the upgrade"), (True, "the queue")):
         print(f"\nA node that empties goes first to {winner}:\n")
         print("| Three changes | Job interruptions | Sum | Jobs hit | Longest, in days |")
