@@ -84,13 +84,15 @@ def ledger_occasions(ledger: Ledger, now: datetime) -> Iterator[Occasion]:
         yield _occasion("breaker", "", message, breaker.since, breaker.since.isoformat())
     for name, record in ledger.upgrades.items():
         if result := record.result:
-            message = f"upgrade {name} is {result.phase}: {result.reason}"
+            message = f"{record.spec.title} is {result.phase}: {result.reason}"
             yield _occasion("upgrade-done", name, message, result.finished_at or now, record.attempt)
         elif record.asking:
-            message = f"upgrade {name} waits for `gpurefit rollout approve {name} --plan {record.asking}`"
+            message = (
+                f"{record.spec.title} waits for `gpurefit rollout approve {name} --plan {record.asking}`"
+            )
             yield _occasion("approval", name, message, now, record.attempt, record.asking)
         elif record.paused:
-            message = f"upgrade {name} is paused: {record.paused}"
+            message = f"{record.spec.title} is paused: {record.paused}"
             yield _occasion("upgrade-paused", name, message, now, record.attempt, str(record.steered_at))
 
 
