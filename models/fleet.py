@@ -173,4 +173,4 @@ class FleetStatus(Record):
     failures: list[RecentFailure] = []
     """Those of the last 24 hours, the latest first."""
     commands: list[SignedCommand] = []
-    """Those of the last 24 hours to rollouts and to the engine, and the `stop` in force. The latest first."""
+    """Those of the last 24 hours, and the `stop` in force. The latest first."""

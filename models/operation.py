@@ -1,6 +1,7 @@
 """The record of one time that a node was out of service."""
 
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
@@ -79,6 +80,10 @@ class Operation(Outage):
     concluded_at: AwareDatetime | None = None
     """When the work had its outcome."""
     benchmarks: list[Measured] = []
+
+    def timed_steps(self, now: datetime) -> list[tuple[OperationStep, timedelta]]:
+        ends = [*(step.at for step in self.steps[1:]), self.finished_at or now]
+        return [(step, max(end - step.at, timedelta())) for step, end in zip(self.steps, ends, strict=False)]
 
     def stored(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)

@@ -43,6 +43,8 @@ class NodeReport(Record):
     out_of_service: Duration | None = None
     """The time under the upgrade's claims. Time spent in quarantine is not counted."""
     tries: list[Try] = []
+    parked: Duration | None = None
+    """The further time for which it stayed held or quarantined, so far."""
 
 
 class Report(Record):

@@ -30,9 +30,11 @@ async def plan_to_keep(cluster: Cluster, spec: UpgradeSpec) -> Planned | None:
     except Exception:
         log.exception("could not plan %s for its report", spec.name)
         return None
+    # It takes these over from their present owners, though no wave can say when.
+    shared = {each.node for each in plan.skipped} & cluster.ledger.cached.claims.keys()
     return Planned(
         finish=plan.finish,
-        nodes=sum(len(wave.nodes) for wave in plan.waves),
+        nodes=sum(len(wave.nodes) for wave in plan.waves) + len(shared),
         blocked=len(plan.blocked),
         jobs=len(plan.jobs),
         gpu_hours=plan.gpu_hours_at_risk,

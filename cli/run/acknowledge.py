@@ -21,6 +21,8 @@ from scheduler.fleet.quarantine import acknowledged
 @command
 async def acknowledge(name: str, ticket: str, withdraw: bool, reason: str = "") -> None:
     asked = validate(Acknowledgement, {"node": name, "ticket": ticket.strip()})
+    if asked.ticket == "TICKET":
+        raise InputError("--ticket: put the name of your ticket in place of TICKET")
     if bool(asked.ticket) == withdraw:
         raise InputError("give either --ticket, such as --ticket RMA-4411, or --withdraw")
     async with open_cluster("node ack") as cluster:

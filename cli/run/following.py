@@ -13,6 +13,7 @@ from kube.cluster import Cluster
 from models.goal import Goal
 from models.upgrade import UpgradeRecord, UpgradeStatus
 from scheduler.common.text import counted
+from scheduler.fleet.gates import as_workers_have_it
 from scheduler.reports.benchmarks import benchmark_results
 from scheduler.reports.standing import status_now
 from scheduler.rollout.assessment import assess
@@ -45,7 +46,8 @@ async def attach(cluster: Cluster, name: str, output: Format, *, until_idle: boo
 
 def view_of(cluster: Cluster, record: UpgradeRecord) -> UpgradeView:
     now = datetime.now(UTC)
-    snapshot, policy, ledger = cluster.snapshot, cluster.policy, cluster.ledger.cached
+    snapshot, ledger = cluster.snapshot, cluster.ledger.cached
+    policy = as_workers_have_it(cluster.policy, cluster.policy_error)
     rollout = assess(snapshot, policy, ledger, record, now)
     status = status_now(snapshot, policy, ledger, record, rollout, now)
     status.benchmarks = benchmark_results(snapshot, policy, ledger, record)

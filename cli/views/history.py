@@ -1,7 +1,6 @@
 """A node's history, as text and as the tables of a page."""
 
 from datetime import UTC, datetime
-from itertools import pairwise
 
 from cli.views.commands import commands_table
 from cli.views.gpus import incidents_table
@@ -9,6 +8,7 @@ from cli.views.tables import Table, clock, number, print_list
 from cli.views.text import say
 from models import keys
 from models.goal import Goal
+from models.history import State
 from models.operation import Operation
 from models.report import NodeHistory
 from models.values import roughly
@@ -58,11 +58,12 @@ def history_tables(result: NodeHistory) -> list[Table]:
 
 def _row(operation: Operation, now: datetime) -> list[str]:
     end = operation.finished_at or now
-    spans = pairwise([*(step.at for step in operation.steps), end])
-    steps = [
-        " ".join(filter(None, [step.state, step.of, roughly(until - began)]))
-        for step, (began, until) in zip(operation.steps, spans, strict=True)
-    ]
+    timed = operation.timed_steps(now)
+    steps = [" ".join(filter(None, [step.state, step.of, roughly(lasted)])) for step, lasted in timed]
+    if operation.ending == "deleted":
+        steps.append("then the node was deleted")
+    elif operation.ending == "returned" and operation.steps[-1].state in (State.HELD, State.QUARANTINED):
+        steps.append("then uncordoned by hand")
     after = operation.after or operation.before
     changed = {name: version for name, version in after.items() if operation.before.get(name) != version}
     was = Goal.of({name: operation.before.get(name, "unknown") for name in changed})

@@ -117,7 +117,8 @@ def _facts(report: Report) -> list[tuple[str, str]]:
     if report.most_idle_gpus:
         hours, most = number(report.idle_gpu_hours), number(report.most_idle_gpus)
         facts.append(("Idled", f"{hours} GPU-hours on closed nodes, and at most {most} GPUs at a time"))
-    spent = [node.out_of_service for node in report.nodes if node.finished_at and node.out_of_service]
+    ended = (node for node in report.nodes if node.finished_at)
+    spent = [node.out_of_service + (node.parked or timedelta()) for node in ended if node.out_of_service]
     if spent:
         typical = timedelta(seconds=median(each.total_seconds() for each in spent))
         facts.append(("Out of service", f"median {roughly(typical)} a node, longest {roughly(max(spent))}"))
@@ -174,6 +175,12 @@ def _problems_table(report: Report) -> Table:
     )
 
 
+def _out_for(node: NodeReport, in_work: timedelta) -> str:
+    return (
+        f"{roughly(in_work + node.parked)} ({roughly(in_work)} in work)" if node.parked else roughly(in_work)
+    )
+
+
 def _nodes_table(title: str, nodes: Sequence[NodeReport]) -> Table:
     rows = [
         [
@@ -187,7 +194,7 @@ def _nodes_table(title: str, nodes: Sequence[NodeReport]) -> Table:
             node.version_before or "-",
             node.version_after or "-",
             clock(node.started_at, seconds=True) if node.started_at else "-",
-            "-" if node.out_of_service is None else roughly(node.out_of_service),
+            "-" if node.out_of_service is None else _out_for(node, node.out_of_service),
             node.reason,
         ]
         for node in nodes

@@ -45,7 +45,8 @@ class StatusView:
         fleet, budget = self.fleet, self.fleet.budget
         if fleet.cluster:
             yield "Cluster", fleet.cluster
-        yield "Mode", fleet.mode + (f", STOPPED ({clipped(fleet.stopped)})" if fleet.stopped else "")
+        mode = "unknown" if fleet.policy_error else fleet.mode
+        yield "Mode", mode + (f", STOPPED ({clipped(fleet.stopped)})" if fleet.stopped else "")
         if breaker := fleet.breaker:
             yield "Breaker", f"OPEN for {age(breaker.since, self.now)}: {breaker.reason}"
         if fleet.policy_error:
@@ -76,7 +77,7 @@ class StatusView:
         rows = [
             [
                 each.name,
-                ("undo " if each.rolling_back else "") + Goal(each.version).words,
+                _goal(each),
                 each.phase,
                 f"{each.counts.get('done', 0)}/{sum(each.counts.values())}",
                 self._time(each),
@@ -176,6 +177,11 @@ class StatusView:
             if seen[kind(each)] <= _MOST_OF_A_KIND:
                 shown.append(each)
         return shown, seen - Counter(dict.fromkeys(seen, _MOST_OF_A_KIND))
+
+
+def _goal(rollout: RolloutSummary) -> str:
+    words = Goal(rollout.version).words
+    return words if not rollout.rolling_back else "release" if rollout.action == "drain" else f"undo {words}"
 
 
 def _heading(text: str) -> None:

@@ -95,3 +95,11 @@ def benchmark_refusal(policy: Policy, spec: UpgradeSpec) -> str | None:
         if spec.action == "test" and (size := policy.benchmarks[name].nodes) > 2:
             return f"benchmarks: {name} takes {size} nodes, and a test finds slow nodes by pairs"
     return None
+
+
+_GUESS = Policy(mode="enforce")
+
+
+def as_workers_have_it(policy: Policy, error: str | None) -> Policy:
+    """For a view that has seen no good policy. Running workers have one, and must not be shown as idle."""
+    return _GUESS if error and policy == Policy() else policy

@@ -102,6 +102,10 @@ def _of_nodes(snapshot: Snapshot, ledger: Ledger, status: FleetStatus) -> Iterat
         elif out.state == State.AWAITING_WORK:
             what = out.reason.removesuffix(f"; then run `{approve}`")
             yield Attention(kind="physical-work", subject=subject, what=what, since=since, command=approve)
+        elif out.state == State.HELD and out.reason.startswith("ticket "):
+            what = f"it has passed its validation, and is held for {out.reason}"
+            release = _ours("node", "release", name)
+            yield Attention(kind="quarantine", subject=subject, what=what, since=since, command=release)
         elif out.state == State.QUARANTINED and not out.ticket:
             # Such a repair goes on by itself once the blocker has gone, but not after a ticket.
             blocked = was_blocked(snapshot.nodes[name])

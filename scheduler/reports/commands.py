@@ -1,5 +1,6 @@
 """What people have lately told the rollouts, and the engine as a whole."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 
@@ -7,11 +8,23 @@ from pydantic import ValidationError
 
 from models import keys
 from models.ledger import Ledger
+from models.operation import Operation
 from models.signature import SignedCommand
 from models.snapshot import Snapshot
 from models.stored import our_configmap
 
 _KEEPERS = (keys.LEDGER_CONFIGMAP, keys.POLICY_CONFIGMAP)
+
+
+def node_commands(operations: Iterable[Operation], since: datetime) -> list[SignedCommand]:
+    """Those of a rollout are in the operations of all its nodes, and are left out here."""
+    return [
+        each.model_copy(update={"command": f"node {each.command} {operation.node}"})
+        for operation in operations
+        for each in operation.commands[bool(operation.rollout) :]
+        if each.at >= since
+        and not (operation.rollout and each.command == "release" and operation.cause == "drain")
+    ]
 
 
 def commands_since(snapshot: Snapshot, ledger: Ledger, since: datetime) -> list[SignedCommand]:

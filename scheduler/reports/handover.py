@@ -8,6 +8,7 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from scheduler.common.collector import collector_paused
+from scheduler.fleet.gates import as_workers_have_it
 from scheduler.reports.attention import needs_a_person
 from scheduler.reports.commands import commands_since
 from scheduler.reports.failures import failures_since
@@ -27,6 +28,7 @@ def handover(
     snapshot: Snapshot, policy: Policy, ledger: Ledger, policy_error: str | None, now: datetime
 ) -> FleetStatus:
     status = overview(snapshot, policy, ledger, policy_error)
+    policy = as_workers_have_it(policy, policy_error)
     records = sorted(ledger.upgrades.values(), key=lambda record: (bool(record.result), record.asked_at))
     running = {
         record.spec.name: assess(snapshot, policy, ledger, record, now)

@@ -8,7 +8,7 @@ from models import keys
 from models.cluster.node import Node
 from models.document import InputError
 from models.goal import DRIVER, REBOOT, Goal
-from models.history import KEPT, HistoryEntry, Outcome
+from models.history import KEPT, HistoryEntry, Outcome, State
 from models.ledger import Ledger
 from models.operation import Operation
 from models.policy import Policy
@@ -80,6 +80,9 @@ def report_upgrade(
         _node_report(name, verdicts.get(name), entries.get(name, []), out_at.get(name), record, now)
         for name in sorted(verdicts.keys() | entries.keys())
     ]
+    parked = _time_parked(operations, now) if record.commands else {}
+    for each in nodes:
+        each.parked = parked.get(each.node)
     present = {each.node: node for each in nodes if (node := snapshot.nodes.get(each.node))}
     for each in nodes:
         if each.node in present and not each.version_before:
@@ -147,6 +150,15 @@ def _entries(node: Node, record: UpgradeRecord) -> list[HistoryEntry]:
 def _is_part_of(operation: Operation, record: UpgradeRecord, now: datetime) -> bool:
     since = (record.first_start or record.started_at) if record.spec.action == "upgrade" else record.asked_at
     return operation.rollout == record.spec.name and (operation.concluded_at or now) >= since
+
+
+def _time_parked(operations: Sequence[Operation], now: datetime) -> dict[str, timedelta]:
+    parked: dict[str, timedelta] = {}
+    for each in operations:
+        for step, lasted in each.timed_steps(now):
+            if step.state in (State.HELD, State.QUARANTINED):
+                parked[each.node] = parked.get(each.node, timedelta()) + lasted
+    return parked
 
 
 def _forgotten(

@@ -145,13 +145,12 @@ def _progress(
         return NodeProgress("skipped", busy)
     if upgrade.goal == TEST and is_parked(node):
         return NodeProgress("skipped", f"{node.state}: {node.reason}")
-    # A node with a ticket is in the vendor's hands.
-    ours = (
-        course.repeated
-        and not ticket_of(node)
-        and any(entry.upgrade == upgrade.name for entry in node.history)
-    )
-    reason = automation_refusal(node, take_quarantined=ours)
+    ours = [entry.outcome for entry in node.history if entry.upgrade == upgrade.name and course.repeated]
+    # A node with a ticket is in the vendor's hands. If we broke it, ending without it is no success.
+    if (ticket := ticket_of(node)) and ours[-1:] == [Outcome.QUARANTINED]:
+        remedy = f"`gpurefit node ack {node.name} --withdraw` lets it be taken again"
+        return NodeProgress("blocked", f"it failed, and is quarantined with ticket {ticket}; {remedy}")
+    reason = automation_refusal(node, take_quarantined=bool(ours) and not ticket)
     return NodeProgress("skipped", reason) if reason else NodeProgress("pending")
 
 

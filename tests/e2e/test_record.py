@@ -115,6 +115,8 @@ def test_a_quarantine_and_its_release_are_one_operation_and_one_repair(lab, sre,
         ("ack", "=RMA-4411"),
         ("reboot", "new board"),
     ]
+    latest = [each["command"] for each in sre.json("status")["commands"]]
+    assert latest == [f"node {command} {N0}" for command in ("release", "reboot", "ack")]
     assert states(whole)[0] == "faulty" and "quarantined" in states(whole)
     assert [each["job"] for each in whole["jobs"]] == ["work/serve"]
     assert "Xid79" in whole["culprits"][0]["faults"] and whole["culprits"][0]["gpu"]["pci"]
@@ -268,3 +270,28 @@ def test_status_says_who_stopped_the_engine_and_why(lab, sre):
     given = [(each["command"], each["by"], each["reason"]) for each in sre.json("status")["commands"]]
     assert given == [("go", whoami(lab), "done"), ("stop", whoami(lab), "power work")]
     assert "power work" in sre("status").stdout
+
+
+@pytest.mark.long
+@pytest.mark.lab(nodes=2)
+def test_a_node_that_an_upgrade_broke_keeps_it_incomplete_though_it_has_a_ticket(lab, sre):
+    lab.set_policy(budget={"maxUnavailable": 2}, upgrade={"onFailure": "quarantine", "waitForBlocked": "1s"})
+    lab.inject(N1, "wrong-version")
+    sre.start("--wait", exits=1)
+    assert "in place of TICKET" in sre("node", "ack", N1, "--ticket", "TICKET", exits=2).stderr
+    sre("node", "ack", N1, "--ticket", "RMA-1")
+    assert "incomplete" in sre("rollout", "retry", "--wait", exits=1).stderr
+    broken = sre.json("rollout", "report")["nodes"][1]
+    assert broken["outcome"] == "blocked" and "RMA-1" in broken["reason"] and broken["parked"]
+    assert "in work)" in sre("rollout", "report").stdout
+
+
+@pytest.mark.long
+@pytest.mark.lab(nodes=2)
+def test_an_invalid_policy_does_not_make_a_running_rollout_look_paused(lab, sre):
+    lab.annotate(N0, {"lab/install-seconds": "60"})
+    sre.start(maxUnavailable=1, first=[N0])
+    sre.until_state(N0, "installing")
+    cluster.write_policy(lab.api, "mode: sometimes")
+    assert [sre.status()["phase"], sre.json("status")["rollouts"][0]["phase"]] == ["running"] * 2
+    assert "observe" not in sre("status").stdout.replace("'observe'", "")
