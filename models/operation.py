@@ -53,6 +53,8 @@ class Outage(Record):
     """upgrade, rollback, reboot, drain, test, hold, repair, new-node or maintenance."""
     started_at: AwareDatetime
     finished_at: AwareDatetime | None = None
+    outcome: str | None = None
+    """That of the work. A quarantine stays the outcome after a person has released the node."""
     ending: Ending | None = None
     """`taken-over` if it stayed out of service, for the next operation."""
     tokens: list[str] = Field(default_factory=list)
@@ -74,8 +76,6 @@ class Operation(Outage):
     """The versions of the driver, and of the steps that it was to change."""
     after: dict[str, str] = {}
     """Only those that were validated."""
-    outcome: str | None = None
-    """That of the work. A quarantine stays the outcome after a person has released the node."""
     message: str = ""
     concluded_at: AwareDatetime | None = None
     """When the work had its outcome."""

@@ -76,6 +76,7 @@ class Report(Record):
     """What the plan foresaw at its start. Release 0.1.0 did not keep that."""
     deadline_missed: bool = False
     commands: list[SignedCommand] = []
+    cluster: str = ""
     idle_gpu_hours: float = 0
     """Of the free GPUs on the nodes that it closed to new work."""
     most_idle_gpus: float = 0

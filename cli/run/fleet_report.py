@@ -69,7 +69,7 @@ async def make_fleet_report(cluster: Cluster, since: str, until: str | None = No
     if period != asked:
         warnings.append(f"the record reaches back only to {stamp(reaches)}, so the period begins there")
     result = report_fleet(snapshot, cluster.policy, outages, period)
-    result.warnings = warnings
+    result.cluster, result.warnings = cluster.name, warnings
     return result
 
 

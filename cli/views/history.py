@@ -37,6 +37,7 @@ def print_history(result: NodeHistory) -> None:
 
 def history_tables(result: NodeHistory) -> list[Table]:
     newest, now = result.operations[::-1], datetime.now(UTC)
+    commands = {(one.at, one.command): one for each in newest for one in each.commands}.values()
     claims = [
         [clock(each.at, seconds=True), each.owner, each.outcome, each.reason] for each in result.history[::-1]
     ]
@@ -49,7 +50,7 @@ def history_tables(result: NodeHistory) -> list[Table]:
     return [
         Table("Times out of service, newest first", header, [_row(each, now) for each in newest]),
         Table("Latest claims", ["Ended (UTC)", "Owner", "Outcome", "Reason"], claims),
-        commands_table([command for each in newest for command in each.commands[::-1]]),
+        commands_table(sorted(commands, key=lambda each: each.at, reverse=True)),
         Table("Jobs hit", ["When (UTC)", "Job", "Owner", "Effect", "GPUs", "GPU-hours"], jobs),
         Table("Benchmarks", ["Began (UTC)", "Benchmark", "Before", "After", "Verdict"], _benchmarks(newest)),
         incidents_table(result.incidents),

@@ -93,7 +93,8 @@ def _title(report: Report) -> str:
 
 
 def _facts(report: Report) -> list[tuple[str, str]]:
-    facts = [
+    facts = [("Cluster", report.cluster)] if report.cluster else []
+    facts += [
         ("Nodes", ", ".join(f"{count} {outcome}" for outcome, count in report.counts.items()) or "none"),
         ("Started", f"{clock(report.started_at)} UTC"),
     ]

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from statistics import fmean
 
 from models.fleet_report import Figures, FleetReport, Interval, Offender
+from models.history import Outcome
 from models.operation import JobInterrupted, Outage
 from models.policy import Policy
 from models.snapshot import Snapshot
@@ -130,11 +131,11 @@ def _figures(members: list[_Member], period: Period) -> Figures:
 
 
 def _repairs(outages: list[Outage]) -> Iterator[tuple[datetime, datetime | None]]:
-    """One node's. A repair lasts until the node is back, whatever took it over meanwhile."""
+    """One node's. A repair lasts until the node is back, or is sound and kept empty for a rollout."""
     began = None
     for outage in outages:
         began = began or (outage.started_at if outage.faults else None)
-        if began and outage.ending in ("returned", "deleted"):
+        if began and outage.ending and (outage.ending != "taken-over" or outage.outcome == Outcome.REPAIRED):
             yield began, outage.finished_at
             began = None
     if began:

@@ -122,6 +122,7 @@ def report_upgrade(
         jobs_recorded=bool(record.commands),
         gpu_hours_lost=round(sum(job.gpu_hours for job in jobs), 2),
         planned=record.planned,
+        cluster=policy.cluster_name,
         idle_gpu_hours=round(record.idle.gpu_hours_at(now), 4) if record.idle else 0,
         most_idle_gpus=record.idle.most if record.idle else 0,
         deadline_missed=record.missed_deadline(now),

@@ -214,6 +214,15 @@ def test_a_repair_lasts_until_the_node_is_back_and_a_deleted_node_counts_while_i
     assert {name: pool.availability for name, pool in report.pools.items()} == {"a": 0.5, "b": 0.25}
 
 
+def test_a_repair_does_not_include_the_upgrade_that_its_node_was_kept_for():
+    mended = outage("a1", 1, 2, faults=["Xid79"], outcome="repaired", ending="taken-over")
+    outages = [mended, outage("a1", 2, 4, cause="upgrade")]
+    assert (
+        report_fleet(fleet_of("a1"), POLICY, outages, Period(at(0), at(9))).mean_time_to_repair_seconds
+        == 3600
+    )
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_the_figures_equal_a_count_of_each_hour(seed):
     chance, names = random.Random(seed), ["a1", "a2", "b1"]
