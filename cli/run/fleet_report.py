@@ -66,6 +66,8 @@ async def make_fleet_report(cluster: Cluster, since: str, until: str | None = No
     if len(outages) >= settings.max_count:
         reaches = max(reaches, outages[-settings.max_count].started_at)
     period = Period(min(max(asked.since, reaches), asked.until), asked.until)
+    if until and period.since == period.until:
+        raise InputError(f"--until: the record reaches back only to {stamp(reaches)}")
     if period != asked:
         warnings.append(f"the record reaches back only to {stamp(reaches)}, so the period begins there")
     result = report_fleet(snapshot, cluster.policy, outages, period)

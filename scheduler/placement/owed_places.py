@@ -37,21 +37,24 @@ class _Waiting(NamedTuple):
 def owed_to_replacements(snapshot: Snapshot, policy: Policy, nodes: Collection[str]) -> dict[str, str]:
     """By node, a waiting pod that has room there, and that is no new work."""
     owed = {}
-    for (pod, need, replaces, _), _ in _waiting(snapshot, policy, None):
-        for name in nodes if replaces else ():
-            if name not in owed and _fits(pod, need, _as_if_open(snapshot, policy, name, None)):
+    for (pod, need, replaces, has_gpus), _ in _waiting(snapshot, policy, None):
+        for name in nodes if replaces and has_gpus else ():
+            if name not in owed and has_room_if_open(snapshot, policy, pod, need, name):
                 owed[name] = pod.key
     for name, pinned in zip(nodes, _pinned.each(snapshot, policy, nodes), strict=True):
         owed |= {name: pinned} if pinned else {}
     return owed
 
 
-def owed_to_preemptors(snapshot: Snapshot, policy: Policy, nodes: Collection[str]) -> set[str]:
-    """For each waiting pod that could evict lesser ones, one node where it could: the first in `nodes`."""
+def owed_one_each(snapshot: Snapshot, policy: Policy, nodes: Collection[str]) -> set[str]:
+    """The first of `nodes` that suit: one for each preemptor, and one for each kind of GPU-less pod."""
     owed: set[str] = set()
     for (pod, need, _, has_gpus), count in _waiting(snapshot, policy, None):
         priority = pod.priority or 0
-        if has_gpus and pod.preemption_policy != "Never":
+        if not has_gpus:
+            roomy = (each for each in nodes if has_room_if_open(snapshot, policy, pod, need, each))
+            owed.update(islice(roomy, 1))
+        elif pod.preemption_policy != "Never":
             lesser = (
                 each
                 for each in nodes
@@ -112,10 +115,14 @@ def _waiting(snapshot: Snapshot, policy: Policy, _: None) -> list[tuple[_Waiting
     ]
 
 
+def has_room_if_open(snapshot: Snapshot, policy: Policy, pod: Pod, need: Need, node: str) -> bool:
+    return _fits(pod, need, _as_if_open(snapshot, policy, node, None))
+
+
 def _is_stuck(snapshot: Snapshot, policy: Policy, waiting: _Waiting) -> bool:
     """A pod without GPUs would fit on every closed node, and usually on others too."""
-    capacities = capacity_of.each(snapshot, policy, snapshot.nodes.keys()) if waiting.replaces else []
-    return waiting.replaces and not any(_fits(waiting.pod, waiting.need, each) for each in capacities)
+    capacities = capacity_of.each(snapshot, policy, snapshot.nodes.keys())
+    return not any(_fits(waiting.pod, waiting.need, each) for each in capacities)
 
 
 def _is_replacement(snapshot: Snapshot, policy: Policy, pod: Pod) -> bool:
@@ -137,7 +144,7 @@ def _pinned(snapshot: Snapshot, policy: Policy, name: str) -> str | None:
     for victim in work_on(snapshot, policy, name).pinned:
         pod, need = victim.pod, need_of(snapshot, policy, victim.pod, victim.use)
         # One that is nominated has preempted there, and waits for its victims to go.
-        if pod.nominated_node or _fits(pod, need, _as_if_open(snapshot, policy, name, None)):
+        if pod.nominated_node or has_room_if_open(snapshot, policy, pod, need, name):
             return pod.key
     return None
 

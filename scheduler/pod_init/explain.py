@@ -27,7 +27,7 @@ def explain_pods(
     now: datetime,
     only: Callable[[Pod | KueueWorkload], bool] | None = None,
 ) -> PodsExplanation:
-    survey, held = Survey(snapshot, policy, now), holds(snapshot, ledger)
+    survey, held = Survey(snapshot, policy, now), holds(snapshot, ledger, policy)
     explanation = PodsExplanation(pods=[], workloads=[], held=pod_init_halted(policy, ledger))
     decisions: dict[str, Ruling] = {}
     warnings: dict[str, None] = {}

@@ -1,15 +1,21 @@
-"""The pods that cannot start because gpurefit holds every node that they may run on."""
+"""The pods that cannot start because gpurefit holds, or has closed, the nodes that they would run on."""
 
 from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
+from models import keys
 from models.cluster.node import Node
 from models.cluster.pod import Pod
 from models.history import State
 from models.ledger import Ledger
+from models.policy import Policy
 from models.snapshot import Index, Snapshot, itself
-from scheduler.common.text import some
+from scheduler.common.text import some, stamp
+from scheduler.fleet.holders import gpu_use
+from scheduler.fleet.node_state import has_no_schedule_taint
+from scheduler.placement.capacity import need_of
+from scheduler.placement.owed_places import has_room_if_open
 
 _CHOOSY: Index[Pod, Pod] = Index(
     Pod,
@@ -23,6 +29,7 @@ _CHOOSY: Index[Pod, Pod] = Index(
     itself,
 )
 _HELD: Index[Node, Node] = Index(Node, lambda node: bool(node.state and node.unschedulable) or None, itself)
+_CLOSED: Index[Node, Node] = Index(Node, lambda node: has_no_schedule_taint(node) or None, itself)
 
 
 class Hold(NamedTuple):
@@ -31,16 +38,20 @@ class Hold(NamedTuple):
     """It names no pod, so any tenant may read it."""
     claimed_at: datetime | None
     """Set if all the nodes are being worked on, and so will be back by themselves."""
+    closed: bool = False
+    """Whether the nodes are in service, and only closed to new work."""
 
     def __str__(self) -> str:
+        if self.closed:
+            return f"would run on {some(self.nodes)}, which gpurefit has closed to new work: {self.why}"
         return f"can run only on {some(self.nodes)}, which gpurefit has taken out of service: {self.why}"
 
 
-def holds(snapshot: Snapshot, ledger: Ledger) -> dict[str, Hold]:
-    """By the key of the pod."""
+def holds(snapshot: Snapshot, ledger: Ledger, policy: Policy | None = None) -> dict[str, Hold]:
+    """By the key of the pod. With a policy, closed nodes count too."""
     held = snapshot.find(_HELD, True)
     answers: dict[object, Hold | None] = {}
-    found = {}
+    found = _kept_out(snapshot, policy, ledger) if policy else {}
     for key, pod in snapshot.find(_CHOOSY, True).items() if held else ():
         # A queue may hold thousands of pods of one template.
         choice = (frozenset((pod.node_selector or {}).items()), pod.node_terms)
@@ -49,6 +60,31 @@ def holds(snapshot: Snapshot, ledger: Ledger) -> dict[str, Hold]:
         if hold := answers[choice]:
             found[key] = hold
     return found
+
+
+def _kept_out(snapshot: Snapshot, policy: Policy, ledger: Ledger) -> dict[str, Hold]:
+    """The pods that the scheduler has found no place for, though a closed node has room."""
+    closed = snapshot.find(_CLOSED, True)
+    answers: dict[object, Hold | None] = {}
+    found = {}
+    for pod in snapshot.pods_on("") if closed else ():
+        if pod.gates or pod.finished or pod.deleted_at or not pod.condition("PodScheduled"):
+            continue
+        kind = id(pod.containers), pod.node_terms, pod.tolerations, *(pod.node_selector or {}).items()
+        if kind not in answers:
+            need = need_of(snapshot, policy, pod, gpu_use(snapshot, policy, pod))
+            names = sorted(name for name in closed if has_room_if_open(snapshot, policy, pod, need, name))
+            why = some({_why_closed(ledger, closed[name]) for name in names}, 2)
+            answers[kind] = Hold(names, why, None, closed=True) if names else None
+        if hold := answers[kind]:
+            found[pod.key] = hold
+    return found
+
+
+def _why_closed(ledger: Ledger, node: Node) -> str:
+    name = next(taint.value or "" for taint in node.taints if taint.key == keys.OUTDATED_TAINT)
+    deadline = ledger.upgrades[name].deadline if name in ledger.upgrades else None
+    return f"rollout {name} lets the work there run out" + (f", by {stamp(deadline)}" if deadline else "")
 
 
 def _hold(snapshot: Snapshot, ledger: Ledger, held: Mapping[str, Node], pod: Pod) -> Hold | None:

@@ -76,7 +76,9 @@ def report_fleet(
     for each in outages:
         if each.node_uid not in members:
             members[each.node_uid] = _Member(each.pool, each.gpus, each.node_created_at)
-        members[each.node_uid].outages.append(each)
+        member = members[each.node_uid]
+        member.outages.append(each)
+        member.pool = member.pool if member.version else each.pool
     for each, job in interruptions(outages):
         if job.at in period:
             members[each.node_uid].jobs.append(job)

@@ -17,6 +17,7 @@ from scheduler.drain.victims import work_on
 from scheduler.fleet.gpus import fleet, gpu_count, vendor_of
 from scheduler.fleet.holders import gpu_holders, gpus_in_use
 from scheduler.fleet.inventory import inventory_problems, physical_gpus
+from scheduler.fleet.node_state import has_no_schedule_taint
 from scheduler.fleet.quarantine import quarantine_of
 from scheduler.placement.candidates import Candidate, candidate_of
 from scheduler.placement.what_if import WhatIf
@@ -25,6 +26,7 @@ from scheduler.reports.gpus import gpu_notes
 from scheduler.reports.impact import jobs_hit, work_problems
 from scheduler.reports.node_benchmarks import latest_results
 from scheduler.reports.upcoming import under_claim, upcoming
+from scheduler.rollout.taints import tainted_by
 
 
 def explain_node(
@@ -50,6 +52,8 @@ def explain_node(
         warnings.insert(0, "it is not a GPU node in the policy's scope")
     warnings += inventory_problems(snapshot, policy, [node])
     gpus, offered = physical_gpus(snapshot, policy, found), gpu_count(snapshot, policy, found)
+    if has_no_schedule_taint(found):
+        warnings.append(f"rollout {tainted_by(found)} has closed it to new work")
     plain_state = "cordoned" if found.unschedulable else "in service" if found.ready else "NotReady"
     quarantine = quarantine_of(found) or Quarantine()
     return NodeExplanation(

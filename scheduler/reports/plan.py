@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Set
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from models.ledger import Ledger
@@ -38,6 +39,7 @@ from scheduler.rollout.queue import CandidateQueue
 from scheduler.rollout.retention import size_refusal
 from scheduler.rollout.schedule import closes_at, plan_id, unapproved
 from scheduler.rollout.state import KINDS, Rollout
+from scheduler.workloads.time_limits import declared_end
 
 _MOST_WARNINGS_OF_A_KIND = 20
 # A plan is passed around, so it leaves out the sections with commands, Jobs and addresses.
@@ -57,6 +59,8 @@ def plan_upgrade(
     rollout = assess(snapshot, policy, ledger, record, now)
     pending, queue, node_duration, played = estimate(snapshot, policy, ledger, rollout, now)
     finish = played.finish or now
+    for wave in played.waves:
+        _without_ended_work(snapshot, wave, now)
     to_evict = [candidate for wave in played.waves for candidate in wave.candidates]
     waves = [{node for candidate in wave.candidates for node in candidate.nodes} for wave in played.waves]
     jobs = jobs_hit(snapshot, policy, to_evict + _claimed(snapshot, policy, ledger, record), now, waves)
@@ -116,6 +120,18 @@ def plan_upgrade(
         policy_digest=digest(json.dumps(policy.model_dump(mode="json"), sort_keys=True))[:12],
         policy=policy.model_dump(mode="json", include=_SHAPE_A_PLAN, exclude_defaults=True),
     )
+
+
+def _without_ended_work(snapshot: Snapshot, wave: PlannedWave, now: datetime) -> None:
+    """A job that reaches its declared limit before its wave is not hit."""
+    for place, candidate in enumerate(wave.candidates if wave.start > now else ()):
+        ends = (
+            (each.pod.key, declared_end(snapshot, each.pod)) for each in candidate.victims if each.is_work
+        )
+        if ended := {key for key, end in ends if end and end <= wave.start}:
+            victims = tuple(each for each in candidate.victims if each.pod.key not in ended)
+            stops = tuple(each for each in candidate.stops if ended.isdisjoint(pod.key for pod in each.pods))
+            wave.candidates[place] = replace(candidate, victims=victims, stops=stops)
 
 
 def _closing(queue: CandidateQueue, finish: datetime) -> ClosingNote | None:

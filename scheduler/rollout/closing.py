@@ -16,7 +16,7 @@ from scheduler.common.memo import remembered
 from scheduler.fleet.gpus import fleet
 from scheduler.fleet.node_state import Closure, closure_of, has_no_schedule_taint
 from scheduler.operators import backend_of
-from scheduler.placement.owed_places import lacks_a_daemon, owed_to_preemptors, owed_to_replacements
+from scheduler.placement.owed_places import lacks_a_daemon, owed_one_each, owed_to_replacements
 from scheduler.placement.prospects import prospect_of
 from scheduler.rollout.queue import CandidateQueue
 
@@ -85,7 +85,7 @@ def close(
     # 2. Leave out those that a pod is owed. A preemptor gets a node that is open anyway, if there is one.
     owed = set(owed_to_replacements(snapshot, policy, prospects.keys()))
     by_preference = sorted(waiting, key=lambda node: (node in prospects, node in ours, node))
-    owed |= owed_to_preemptors(snapshot, policy, by_preference)
+    owed |= owed_one_each(snapshot, policy, by_preference)
     names = [node for node in prospects.keys() - owed if not lacks_a_daemon(snapshot, policy, node)]
 
     # 3. Take the best bargains that fit: the fewest free GPUs for the best chance of emptying in time.

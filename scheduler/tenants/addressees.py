@@ -1,5 +1,6 @@
 """The one object on which the owner of a pod is told: the one that they would `kubectl describe`."""
 
+from datetime import datetime
 from typing import NamedTuple
 
 from models.cluster.base import KubeObject, Owner
@@ -17,6 +18,7 @@ from scheduler.drain.slurm import is_slurm_worker
 from scheduler.gangs import gang_of
 from scheduler.reports.impact import owner_of
 from scheduler.workloads.lineage import workload_of
+from scheduler.workloads.time_limits import declared_end
 
 _POD_GROUPS = (KaiPodGroup, VolcanoPodGroup, CoschedulingPodGroup, NativePodGroup)
 _DEEPEST = 3
@@ -83,6 +85,18 @@ def addressees_on(snapshot: Snapshot, policy: Policy, node: str) -> tuple[Addres
     pods = sorted((pod for pod in snapshot.pods_on(node) if not pod.deleted_at), key=lambda pod: pod.key)
     found = [addressee_of(snapshot, policy, pod) for pod in pods if is_told(snapshot, policy, pod)]
     return tuple({each.id: each for each in reversed(found)}.values())
+
+
+@remembered
+def ends_on(snapshot: Snapshot, policy: Policy, node: str) -> dict[str, datetime | None]:
+    """By addressee, when its pods on the node will have reached their time limits."""
+    ends: dict[str, datetime | None] = {}
+    for pod in snapshot.pods_on(node):
+        if not pod.deleted_at and is_told(snapshot, policy, pod):
+            key, end = addressee_of(snapshot, policy, pod).id, declared_end(snapshot, pod)
+            known = ends.get(key, end)
+            ends[key] = end and known and max(end, known)
+    return ends
 
 
 def is_running(snapshot: Snapshot, policy: Policy, notice: WorkloadNotice) -> bool:

@@ -20,12 +20,11 @@ from models.times import EARLIEST
 from scheduler.common.text import some, stamp
 from scheduler.gangs import gang_of
 from scheduler.pod_init.explain import explain_pods
-from scheduler.pod_init.held_nodes import Hold
 from scheduler.pod_init.on_node import bound_stall
 from scheduler.pod_init.queueing import unbound_stall
 from scheduler.pod_init.scope import covers_namespace, has_been_ready
 from scheduler.tenants.addressees import addressee_of
-from scheduler.tenants.notices import letters
+from scheduler.tenants.notices import HAS_A_POD, letters
 from scheduler.tenants.revisions import RENEW_AFTER
 from scheduler.workloads.lineage import pods_of, workload_of
 
@@ -65,7 +64,11 @@ def explain_namespace(
         (each for each in notices if each.stage != "held"),
         key=lambda each: (each.stage, each.at is None, each.at or now, each.workload),
     )
-    held = {each.workload: str(Hold(each.nodes, each.why, None)) for each in notices if each.stage == "held"}
+    held = {
+        each.workload: each.message.removeprefix(HAS_A_POD).removesuffix(".")
+        for each in notices
+        if each.stage == "held"
+    }
     for judged in () if snapshot.nodes else result.pods:
         title = addressee_of(snapshot, policy, snapshot.all(Pod)[judged.pod]).workload
         if title in held and not judged.node:

@@ -17,10 +17,11 @@ from scheduler.drain.blocker import in_force
 from scheduler.drain.victims import work_on
 from scheduler.pod_init.held_nodes import holds
 from scheduler.reports.upcoming import upcoming
-from scheduler.tenants.addressees import Addressee, addressee_of, addressees_on
+from scheduler.tenants.addressees import Addressee, addressee_of, addressees_on, ends_on
 
 # Most nodes that are being worked on are back before a waiting pod's owner would look.
 _BRIEF_ABSENCE = timedelta(seconds=30)
+HAS_A_POD = "It has a pod that "
 _STOPS: dict[StopMethod, str] = {
     "evicted": "gpurefit has evicted its pods from {nodes}, for {why}.",
     "deleted": "gpurefit has deleted its pods on {nodes} in spite of their PodDisruptionBudget, for {why}.",
@@ -55,7 +56,8 @@ def scheduled(
     found: defaultdict[tuple[str, str], dict[str, Maintenance]] = defaultdict(dict)
     for node in sorted(ahead):
         for to in addressees_on(snapshot, policy, node):
-            for maintenance in ahead[node]:
+            end = ends_on(snapshot, policy, node).get(to.id)
+            for maintenance in (each for each in ahead[node] if not (end and each.at and end <= each.at)):
                 addressees.setdefault(key := (to.id, _cause(maintenance)), to)
                 found[key].setdefault(node, maintenance)
     for key, by_node in found.items():
@@ -118,11 +120,11 @@ def _how_to_postpone(policy: Policy, to: Addressee, maintenance: Maintenance) ->
 
 def _held(snapshot: Snapshot, policy: Policy, ledger: Ledger) -> Iterator[Letter]:
     seen = set()
-    for key, hold in sorted(holds(snapshot, ledger).items()):
+    for key, hold in sorted(holds(snapshot, ledger, policy).items()):
         to = addressee_of(snapshot, policy, snapshot.all(Pod)[key])
         if to.id not in seen and to.namespace != keys.NAMESPACE:
             seen.add(to.id)
-            notice = _notice("held", to, hold.nodes, hold.why, f"It has a pod that {hold}.")
+            notice = _notice("held", to, hold.nodes, hold.why, f"{HAS_A_POD}{hold}.")
             yield Letter(digest(to.id), to, notice, due=hold.claimed_at and hold.claimed_at + _BRIEF_ABSENCE)
 
 

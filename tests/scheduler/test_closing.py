@@ -111,6 +111,8 @@ def test_two_rollouts_share_the_limit():
         ),
         ([resource("apps/v1", "StatefulSet", "db"), waiting("db-0", gpus=4, owner="StatefulSet/db")], True),
         ([waiting("pinned", gpus=4, spec={"nodeSelector": {"kubernetes.io/hostname": "a"}})], True),
+        ([waiting("launcher")], True),
+        ([waiting("launcher"), node("cpu", gpus=None)], False),
         ([waiting("urgent", gpus=8, spec={"priority": 10})], True),
         ([waiting("polite", gpus=8, spec={"priority": 10, "preemptionPolicy": "Never"})], False),
         ([waiting("equal", gpus=8, spec={"priority": 0})], False),

@@ -24,7 +24,7 @@ from scheduler.tenants.notices import letters
 from scheduler.tenants.revisions import begun, closed, revised, stopped_again
 from tests.builders import NOW, gang, kai_pod_group, node, owned, pod, resource, rfc3339, snapshot_of
 from tests.harness.detector import JOB as JOB_SPEC
-from tests.scheduler.scenes import HOUR, MINUTE, claims, nodes, policy, spec
+from tests.scheduler.scenes import HOUR, MINUTE, claims, nodes, planned, policy, spec
 
 DAY = 24 * HOUR
 JOB = resource("batch/v1", "Job", "train")
@@ -145,6 +145,23 @@ def test_a_notice_says_when_or_why_it_cannot(ledger, at, words):
     [notice] = sent([nodes("a"), TRAIN], ledger)
     assert (notice.at, notice.owner) == (at, "ada")
     assert words in notice.message and "annotate --overwrite job/train" in notice.message
+
+
+@pytest.mark.parametrize(("limit", "told"), [(7200, False), (30 * 86400, True)])
+def test_a_job_whose_limit_ends_it_first_is_neither_told_nor_planned_as_hit(limit, told):
+    objects = [nodes("a"), pod("short", "a", gpus=8, spec={"activeDeadlineSeconds": limit})]
+    plan = planned(snapshot_of(*objects), policy(), deadline="7d")
+    assert len(sent(objects, rollout(deadline="7d"))) == len(plan.jobs) == len(plan.waves[0].jobs) == told
+
+
+@pytest.mark.parametrize(("gpus", "told"), [(4, True), (5, False)])
+def test_a_pod_that_a_closed_node_has_room_for_is_told_so(gpus, told):
+    shut = node("a", taints=[{"key": "gpurefit/outdated", "value": "q1", "effect": "NoSchedule"}])
+    refused = {"conditions": [{"type": "PodScheduled", "status": "False"}]}
+    objects = [shut, pod("old", "a", gpus=4), pod("new", gpus=gpus, status=refused)]
+    found = [each.message for each in sent(objects, rollout(deadline="7d")) if each.stage == "held"]
+    words = "would run on a, which gpurefit has closed to new work: rollout q1 lets the work there run out"
+    assert [words in each for each in found] == [True] * told
 
 
 def test_a_deadline_and_a_drain_have_their_times():
