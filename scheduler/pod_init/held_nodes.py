@@ -13,7 +13,7 @@ from models.policy import Policy
 from models.snapshot import Index, Snapshot, itself
 from scheduler.common.text import some, stamp
 from scheduler.fleet.holders import gpu_use
-from scheduler.fleet.node_state import has_no_schedule_taint
+from scheduler.fleet.node_state import closure_of, has_no_schedule_taint
 from scheduler.placement.capacity import need_of
 from scheduler.placement.owed_places import has_room_if_open
 
@@ -64,7 +64,11 @@ def holds(snapshot: Snapshot, ledger: Ledger, policy: Policy | None = None) -> d
 
 def _kept_out(snapshot: Snapshot, policy: Policy, ledger: Ledger) -> dict[str, Hold]:
     """The pods that the scheduler has found no place for, though a closed node has room."""
-    closed = snapshot.find(_CLOSED, True)
+    # If nothing may idle, a node that a deadline has closed has room only for a moment.
+    idles = policy.budget.max_idle_gpus not in (0, "0%")
+    closed = {
+        name: node for name, node in snapshot.find(_CLOSED, True).items() if idles or not closure_of(node)
+    }
     answers: dict[object, Hold | None] = {}
     found = {}
     for pod in snapshot.pods_on("") if closed else ():

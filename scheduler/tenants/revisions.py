@@ -26,7 +26,7 @@ def revised(told: Told | None, notice: WorkloadNotice, now: datetime) -> Told | 
     moved = _is_sooner(notice.at, old.at, now, _EARLIER, 20) or _is_sooner(old.at, notice.at, now, _LATER, 20)
     differs = (old.nodes, old.node_count) != (notice.nodes, notice.node_count)
     differs = differs or (notice.at is None and old.message != notice.message)
-    urgent = moved or old.why != notice.why or (differs and notice.stage == "held")
+    urgent = moved or old.why != notice.why or (differs and notice.stage == "held" and notice.node_count == 1)
     if urgent or age >= (_REWORD_AFTER if differs else RENEW_AFTER):
         return told.model_copy(update={"notice": notice, "written": now})
     return None
