@@ -69,7 +69,7 @@ class Report(Record):
     jobs_hit: list[JobHit] = []
     """The jobs that its drains have interrupted, each once."""
     jobs_recorded: bool = True
-    """False if `jobs_hit` may lack some: release 0.1.0 ran it, or the NodeOperations were not read."""
+    """False if `jobs_hit` may lack some: release 0.1.0 ran it, or NodeOperations were pruned or not read."""
     gpu_hours_lost: float = 0
     """The sum for those jobs."""
     planned: Planned | None = None

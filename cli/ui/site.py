@@ -92,13 +92,16 @@ class Site:
             notable = [row for row in drawn.rows if row.state != IN_SERVICE or row.health != "healthy"]
             tables = [cards.nodes_table("Out of service or unhealthy", notable, now)]
             tables += [cards.queue_table(status, now), cards.failures_table(status)]
+        running = [each for each in status.rollouts if not each.finished_at]
+        # On a phone, every card pushes the map further down.
+        latest = [each for each in status.rollouts if each.finished_at][-1:]
         return _render(
             "live_fleet.html",
             "Fleet",
             frame,
             gauges=cards.gauges(status, moment.rows, sees_policy=sees_policy(self._cluster)),
             todos=_todos(moment),
-            rollouts=[cards.progress(each, now) for each in status.rollouts],
+            rollouts=[cards.progress(each, now) for each in [*running, *latest]],
             choice=choice,
             versioned=self._versioned,
             drawn=drawn,

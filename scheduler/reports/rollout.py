@@ -119,7 +119,8 @@ def report_upgrade(
         jobs_ahead=jobs_hit(snapshot, policy, candidates, now),
         benchmarks=results,
         jobs_hit=jobs,
-        jobs_recorded=bool(record.commands),
+        # An operation without a command is one that only its node's history still tells of.
+        jobs_recorded=bool(record.commands) and gone <= 0 and all(each.commands for each in operations),
         gpu_hours_lost=round(sum(job.gpu_hours for job in jobs), 2),
         planned=record.planned,
         cluster=policy.cluster_name,
