@@ -64,6 +64,7 @@ TRACES ?= ../shared/traces
 OTHER_DATES := $(addprefix 2017-,10-02 10-06 10-10 10-13 10-20 10-24 10-27 11-03 11-07 11-10)
 bench: install
 	$(BIN)/python -m benchmarks.planning --repeats 5
+	$(BIN)/python -m benchmarks.snapshots
 	$(BIN)/python -m benchmarks.gangs
 	$(BIN)/python -m benchmarks.upgrade --work 5
 	$(BIN)/python -m benchmarks.upgrade --work 30

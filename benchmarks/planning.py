@@ -1,7 +1,8 @@
-"""Times a plan, `choose`, the handover and the notices on synthetic fleets with ten pods to a node."""
+"""Times a plan, `choose`, the handover and the notices on synthetic fleets of real-sized nodes and pods."""
 
 import argparse
 import gc
+import itertools
 import random
 import statistics
 import time
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 from functools import partial
 
+from benchmarks.real_sized import real_sized
 from models.cluster.base import KubeObject
 from models.ledger import Claim, Ledger
 from models.policy import Policy
@@ -29,10 +31,10 @@ _DAEMON_SETS = ("kube-proxy", "cilium", "nvidia-device-plugin", "dcgm-exporter")
 _SMALL = {"cpu": "500m", "memory": "1Gi"}
 
 
-def synthetic_fleet(size: int, seed: int = 0) -> Iterator[Json]:
+def synthetic_fleet(size: int, seed: int = 0, pods_per_node: int = PODS_PER_NODE) -> Iterator[Json]:
     """In runs of 16 nodes: KAI gangs, small Jobs, or idle GPUs. The other pods are services under budgets."""
     chance = random.Random(seed)
-    services = size // 10
+    services = max(size // 10, 1)
     for service in range(services):
         yield builders.disruption_budget(
             f"web-{service}", {"app": f"web-{service}"}, allowed=6, pods=40, maxUnavailable=6
@@ -43,25 +45,26 @@ def synthetic_fleet(size: int, seed: int = 0) -> Iterator[Json]:
         if use == "gang":
             yield builders.kai_pod_group(f"gang-{first}", minMember=len(names), queue="research")
         for name in names:
-            yield builders.node(name, labels={"example.com/rack": f"rack-{first // 16}"})
+            yield real_sized(builders.node(name, labels={"example.com/rack": f"rack-{first // 16}"}))
             pods = [
                 builders.pod(f"{each}-{name}", name, owner=f"DaemonSet/{each}", limits=_SMALL)
-                for each in _DAEMON_SETS
+                for each in _DAEMON_SETS[: pods_per_node * 2 // 5]
             ]
             started = NOW - timedelta(minutes=chance.randrange(10_000))
             work = partial(builders.pod, on=name, started=started, limits={"cpu": "8", "memory": "64Gi"})
             if use == "gang":
                 pods.append(work(f"gang-{name}", gpus=8, annotations={"pod-group-name": f"gang-{first}"}))
             elif use == "jobs":
-                pods += [work(f"job-{index}-{name}", gpus=chance.choice((1, 2))) for index in range(4)]
-            while len(pods) < PODS_PER_NODE:
+                jobs = range(pods_per_node * 2 // 5)
+                pods += [work(f"job-{index}-{name}", gpus=chance.choice((1, 2))) for index in jobs]
+            while len(pods) < pods_per_node:
                 app = f"web-{chance.randrange(services)}"
                 labels = {"app": app, "pod-template-hash": "5d4f"}
                 owner = f"ReplicaSet/{app}-5d4f"
                 pods.append(
                     builders.pod(f"{app}-{len(pods)}-{name}", name, owner=owner, labels=labels, limits=_SMALL)
                 )
-            yield from pods
+            yield from map(real_sized, pods)
 
 
 def seconds(action: Callable[[], object]) -> float:
@@ -71,9 +74,12 @@ def seconds(action: Callable[[], object]) -> float:
 
 
 def parsed_fleet(size: int) -> tuple[list[KubeObject], float]:
-    raw = list(synthetic_fleet(size))
     objects: list[KubeObject] = []
-    return objects, seconds(lambda: objects.extend(map(builders.parse, raw)))
+    # All of a large fleet's JSON at once would take gigabytes.
+    fleet, parsing = synthetic_fleet(size), 0.0
+    while raw := list(itertools.islice(fleet, 100)):
+        parsing += seconds(partial(objects.extend, map(builders.parse, raw)))
+    return objects, parsing
 
 
 def measure(size: int, repeats: int) -> dict[str, float]:
@@ -117,7 +123,7 @@ def main() -> None:
     arguments = parser.parse_args()
     sizes = arguments.nodes // 10, arguments.nodes
     small, large = (measure(size, arguments.repeats) for size in sizes)
-    print(f"Synthetic, {PODS_PER_NODE} pods to a node. CPU time, median of the repeats.\n")
+    print(f"Synthetic and real-sized, {PODS_PER_NODE} pods to a node. CPU time, median of the repeats.\n")
     print(f"| | {sizes[0]:,} nodes | {sizes[1]:,} nodes | Ratio |\n|---|---|---|---|")
     for case in small:
         cells = " | ".join(f"{timings[case] * 1000:,.1f} ms" for timings in (small, large))

@@ -85,8 +85,12 @@ def decode(content: bytes) -> str:
     try:
         return codecs.decode(content, encoding)
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line}: not UTF-8 or UTF-16 text; save the file as UTF-8") from None
+        raise not_text(error) from None
+
+
+def not_text(error: UnicodeDecodeError, lines_before: int = 0) -> InputError:
+    line = lines_before + error.object.count(b"\n", 0, error.start) + 1
+    return InputError(f"line {line}: not UTF-8 or UTF-16 text; save the file as UTF-8")
 
 
 def not_yaml(error: Exception, lines_before: int = 0) -> InputError:
@@ -96,11 +100,11 @@ def not_yaml(error: Exception, lines_before: int = 0) -> InputError:
     return InputError(f"{line}not valid YAML or JSON: {error.problem}")
 
 
-def paste_damage(text: str) -> InputError | None:
+def paste_damage(text: str, lines_before: int = 0) -> InputError | None:
     """What pasting from a chat or a web page leaves behind."""
     if pasted := re.search(r"^```|^ *\xa0|^[ -]*[\w./-]+:\xa0", text, re.MULTILINE):
         what = "a code fence" if pasted[0] == "```" else "a no-break space in place of a plain one"
-        return InputError(f"line {text.count(chr(10), 0, pasted.start()) + 1}: {what}")
+        return InputError(f"line {lines_before + text.count(chr(10), 0, pasted.start()) + 1}: {what}")
     return None
 
 

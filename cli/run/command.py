@@ -40,6 +40,10 @@ def command(
 def _explain(error: Exception) -> NoReturn:
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
+    if isinstance(error, MemoryError):
+        # Its frames hold what filled the memory, and printing needs some of that back.
+        error.__traceback__ = error.__context__ = None
+        error = Failure("out of memory; give the command more, or a snapshot with fewer objects")
     if isinstance(error, InputError) or (isinstance(error, KubeError) and error.status in (0, 401)):
         code = 2
     elif isinstance(error, Failure | KubeError):

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from cli.options import Format, Global
-from cli.run.command import Failure, read_bytes, read_file
+from cli.run.command import Failure, read_file
+from cli.run.snapshot_file import read_snapshot
 from cli.views.text import note, print_json
 from kube import paths
 from kube.cluster import connect
@@ -16,7 +17,7 @@ from models.cluster.kinds import KINDS, unreadable_warning
 from models.cluster.pod import Pod
 from models.document import InputError
 from models.ledger import Ledger
-from models.listing import at_most_a_few, read_listing
+from models.listing import at_most_a_few
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.stored import LedgerDamaged, our_configmap, read_ledger, read_policy
@@ -78,11 +79,7 @@ async def look(
 
 
 def _read_snapshot(file: Path, needs_nodes: bool, needs_ledger: bool) -> tuple[Snapshot, list[str]]:
-    content = read_bytes(file)
-    try:
-        snapshot, warnings = read_listing(content)
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from None
+    snapshot, warnings = read_snapshot(file)
     if not snapshot.nodes:
         lack = f"{file} holds no nodes; write it with `{_GET_FLEET}`"
         if needs_nodes:

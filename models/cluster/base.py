@@ -12,6 +12,8 @@ from models.times import Time
 _NO_FIELDS: set[str] = set()
 _COPIES: dict[str, tuple["Slim", ...]] = {}
 _MOST_COPIES = 4096
+_WORDS: dict[str, str] = {}
+_MOST_WORDS = 16384
 
 
 def at(path: str, default: Any = None) -> Any:
@@ -22,7 +24,7 @@ def at(path: str, default: Any = None) -> Any:
     return Field(default=default, validation_alias=alias)
 
 
-def _path(alias: object) -> AliasPath:
+def path_of(alias: object) -> AliasPath:
     return alias if isinstance(alias, AliasPath) else AliasPath(str(alias))
 
 
@@ -53,6 +55,18 @@ def _one_copy(parts: tuple[Slim, ...]) -> tuple[Slim, ...]:
 
 Shared = Annotated[tuple[Part, ...], AfterValidator(_one_copy)]
 """What the pods of one template have in common is kept once."""
+
+
+def _same_words(mapping: dict[str, str]) -> dict[str, str]:
+    # Python 3.12 never frees what `sys.intern` was given, and a worker runs for months.
+    if len(_WORDS) >= _MOST_WORDS:
+        _WORDS.clear()
+    one = _WORDS.setdefault
+    return {one(key, key): one(value, value) for key, value in mapping.items()}
+
+
+Words = Annotated[dict[str, str], AfterValidator(_same_words)]
+"""A mapping whose keys and values recur from object to object, and are kept once."""
 
 
 class Owner(Slim):
@@ -111,7 +125,7 @@ class KubeObject(Slim):
     namespace: str = at("metadata.namespace", "")
     uid: str = at("metadata.uid", "")
     resource_version: str = at("metadata.resourceVersion", "")
-    labels: dict[str, str] = at("metadata.labels", {})
+    labels: Words = at("metadata.labels", {})
     annotations: dict[str, str] = at("metadata.annotations", {})
     owners: Shared[Owner] = at("metadata.ownerReferences", ())
     created_at: Time | None = at("metadata.creationTimestamp")
@@ -128,7 +142,7 @@ class KubeObject(Slim):
         try:
             return cls.model_validate(raw)
         except ValidationError:
-            paths = {name: _path(field.validation_alias) for name, field in cls.model_fields.items()}
+            paths = {name: path_of(field.validation_alias) for name, field in cls.model_fields.items()}
         found = {name: path.search_dict_for_path(raw) for name, path in paths.items()}
         # To Kubernetes, null means absent.
         fields = {name: value for name, value in found.items() if value not in (None, PydanticUndefined)}
@@ -153,7 +167,7 @@ class KubeObject(Slim):
     def _without_applied_copy(cls, annotations: dict[str, str]) -> dict[str, str]:
         # A second copy of the whole object, secrets in its env included.
         annotations.pop("kubectl.kubernetes.io/last-applied-configuration", None)
-        return annotations
+        return _same_words(annotations)
 
     @property
     def key(self) -> str:

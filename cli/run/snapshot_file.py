@@ -1,0 +1,76 @@
+"""Reads the file that `--snapshot` names, within a limit, and shows a terminal how far it has come."""
+
+import gc
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import BinaryIO
+
+from models.document import InputError
+from models.listing import CHUNK_BYTES, read_chunks
+from models.snapshot import Snapshot
+from scheduler.common.collector import collector_paused
+
+MAX_BYTES = 16 * 2**30
+# Less than this is read before anyone could miss a progress bar.
+_QUICK_BYTES = 8 * 2**20
+
+
+def read_snapshot(file: Path) -> tuple[Snapshot, list[str]]:
+    try:
+        with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as stream:
+            status = os.fstat(stream.fileno())
+            size = status.st_size if stat.S_ISREG(status.st_mode) else None
+            _check_size(size or 0)
+            with _progress(size) as show, collector_paused():
+                result = read_chunks(_chunks(stream, show))
+                # The snapshot lives as long as the command, so no collection need ever walk it.
+                gc.freeze()
+                return result
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}") from None
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(
+            f"larger than the limit of {MAX_BYTES // 2**30} GiB; leave out finished pods, or omit --snapshot"
+        )
+
+
+def _chunks(stream: BinaryIO, show: Callable[[int], None]) -> Iterator[bytes]:
+    done = 0
+    while chunk := stream.read(CHUNK_BYTES):
+        done += len(chunk)
+        _check_size(done)
+        show(done)
+        yield chunk
+
+
+@contextmanager
+def _progress(size: int | None) -> Iterator[Callable[[int], None]]:
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+    columns = ("Reading the snapshot", BarColumn(), DownloadColumn(), TimeRemainingColumn())
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
+    task = bar.add_task("", total=size)
+
+    def show(done: int) -> None:
+        bar.update(task, completed=done)
+        if done > _QUICK_BYTES:
+            bar.start()
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()

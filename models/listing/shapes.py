@@ -1,0 +1,39 @@
+"""The part of an object's JSON that its model reads, as a type by which msgspec skips the rest."""
+
+from collections import defaultdict
+from typing import Any, TypedDict, get_args, get_origin
+
+from models.cluster.base import Slim, path_of
+
+_Leaves = list[tuple[list[str], Any]]
+
+
+def shape_of(model: type[Slim], *also: str) -> Any:
+    leaves: _Leaves = [([key], Any) for key in also]
+    validators = model.__pydantic_decorators__.field_validators.values()
+    # Such a validator may look at anything in the field.
+    opaque = {name for each in validators if each.info.mode != "after" for name in each.info.fields}
+    for name, field in model.model_fields.items():
+        path = list(map(str, path_of(field.validation_alias).path))
+        leaves += [(path, Any if name in opaque else _inner(field.annotation))]
+        if path != [name]:
+            leaves += [([name], Any)]
+    return _tree(leaves)
+
+
+def _inner(annotation: Any) -> Any:
+    if get_origin(annotation) is tuple:
+        part = get_args(annotation)[0]
+        if isinstance(part, type) and issubclass(part, Slim):
+            return list[shape_of(part)]  # type: ignore[misc]
+    return Any
+
+
+def _tree(leaves: _Leaves) -> Any:
+    if any(not path for path, _ in leaves):
+        return leaves[0][1] if len(leaves) == 1 else Any
+    branches: defaultdict[str, _Leaves] = defaultdict(list)
+    for (key, *rest), leaf in leaves:
+        branches[key].append((rest, leaf))
+    fields = {key: _tree(branch) for key, branch in branches.items()}
+    return TypedDict("Shape", fields, total=False)  # type: ignore[operator]
