@@ -5,9 +5,9 @@ What the small object says is kept, so a plan is the same for both.
 
 import hashlib
 import uuid
-from typing import Any
+from datetime import datetime, timedelta
 
-Json = dict[str, Any]
+from tests.builders import Json, rfc3339
 
 NODE_LABELS = 150
 NODE_IMAGES = 50
@@ -18,7 +18,7 @@ _PRESSURES = {
     "PIDPressure": ("KubeletHasSufficientPID", "kubelet has sufficient PID available"),
     "NetworkUnavailable": ("CiliumIsUp", "Cilium is running on this node"),
 }
-_POD_STAGES = ("PodReadyToStartContainers", "Initialized", "ContainersReady", "PodScheduled")
+_POD_STAGES = {"PodReadyToStartContainers": 2, "Initialized": 0, "ContainersReady": 9, "PodScheduled": 0}
 
 
 def real_sized(item: Json) -> Json:
@@ -141,10 +141,14 @@ def _filled_pod(pod: Json) -> Json:
     }
     if pod.get("status", {}).get("phase") == "Running":
         since = pod["status"].get("startTime", _SINCE)
+        stages = {
+            stage: rfc3339(datetime.fromisoformat(since) + timedelta(seconds=seconds))
+            for stage, seconds in _POD_STAGES.items()
+        }
         filling["status"] = {
             "conditions": [
-                {"type": stage, "status": "True", "lastProbeTime": None, "lastTransitionTime": since}
-                for stage in _POD_STAGES
+                {"type": stage, "status": "True", "lastProbeTime": None, "lastTransitionTime": time}
+                for stage, time in stages.items()
             ],
             "containerStatuses": [_running(each, name, since) for each in containers],
             "hostIP": _address(on or name),

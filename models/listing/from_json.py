@@ -39,8 +39,9 @@ def json_outputs(text: Text) -> Iterator[Output]:
 
 @cache
 def _decoder(kind: str | None) -> msgspec.json.Decoder[Any]:
-    model = {"Node": Node, "Pod": Pod}.get(kind or "")
-    return msgspec.json.Decoder(shape_of(model, "apiVersion", "kind", "items") if model else Any)
+    if kind is None:
+        return msgspec.json.Decoder()
+    return msgspec.json.Decoder(shape_of(Node if kind == "Node" else Pod, "apiVersion", "kind", "items"))
 
 
 class _Reader:

@@ -4,7 +4,7 @@ PyYAML's own loader builds a whole document twice, as nodes and as values, and t
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,11 +29,11 @@ class _Reader:
         self._text = text
         self._recent: deque[tuple[str, int]] = deque(maxlen=2)
         self._parser: Any = yaml.CBaseLoader(self)
-        self._next = self._parser.get_event
+        self._next: Callable[[], Any] = self._parser.get_event
         self._anchors: dict[str, object] = {}
         self._is_cut_off = False
 
-    def read(self, _size: int) -> str:
+    def read(self, _size: int = 0) -> str:
         """libyaml takes a piece of any size."""
         lines_before = self._text.lines
         if piece := self._text.read():
@@ -104,8 +104,9 @@ class _Reader:
             value = {}
             while type(key := next_event()) is not MappingEndEvent:
                 # Half of a file's words are keys, so they are spared a call.
-                plain = type(key) is ScalarEvent and not key.anchor
-                name = key.value if plain else self._value(key, depth + 1)
+                name = (
+                    key.value if type(key) is ScalarEvent and not key.anchor else self._value(key, depth + 1)
+                )
                 value[name] = self._value(next_event(), depth + 1)
             if "<<" in value:
                 _merge(value)
@@ -135,7 +136,7 @@ class _Reader:
 def _merge(mapping: dict[object, object]) -> None:
     """The key `<<` brings in other mappings' keys. The first to give a key wins."""
     merged = mapping.get("<<")
-    others = merged if isinstance(merged, list) else [merged]
+    others: list[Any] = merged if isinstance(merged, list) else [merged]
     if all(isinstance(other, dict) for other in others):
         del mapping["<<"]
         for other in others:

@@ -61,8 +61,8 @@ def manages(snapshot: Snapshot, node: Node) -> bool:
     if snapshot.all(DeviceConfig):
         return config_of(snapshot, node) is not None
     # We may only be unable to see it, and must not then install packages over KMM's driver.
-    labelled = any(key.startswith(f"{_KMM}version-module.") for key in node.labels)
-    return labelled and vendor_of(snapshot, node) == "amd"
+    is_amd = vendor_of(snapshot, node) == "amd"
+    return is_amd and any(key.startswith(f"{_KMM}version-module.") for key in node.labels)
 
 
 @dataclass
