@@ -2,7 +2,6 @@
 
 import gc
 import os
-import stat
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -14,7 +13,8 @@ from models.listing import CHUNK_BYTES, read_chunks
 from models.snapshot import Snapshot
 from scheduler.common.collector import collector_paused
 
-MAX_BYTES = 16 * 2**30
+# Kubernetes supports 150,000 pods, which kubectl writes in about 5 GB.
+MAX_BYTES = 8 * 2**30
 # Less than this is read before anyone could miss a progress bar.
 _QUICK_BYTES = 8 * 2**20
 
@@ -22,8 +22,7 @@ _QUICK_BYTES = 8 * 2**20
 def read_snapshot(file: Path) -> tuple[Snapshot, list[str]]:
     try:
         with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as stream:
-            status = os.fstat(stream.fileno())
-            size = status.st_size if stat.S_ISREG(status.st_mode) else None
+            size = _size(stream)
             _check_size(size or 0)
             with _progress(size) as show, collector_paused():
                 result = read_chunks(_chunks(stream, show))
@@ -34,6 +33,15 @@ def read_snapshot(file: Path) -> tuple[Snapshot, list[str]]:
         raise InputError(f"{file}: {error.strerror}") from None
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
+
+
+def _size(stream: BinaryIO) -> int | None:
+    """A pipe has none."""
+    if not stream.seekable():
+        return None
+    start, end = stream.tell(), stream.seek(0, os.SEEK_END)
+    stream.seek(start)
+    return end - start
 
 
 def _check_size(size: int) -> None:

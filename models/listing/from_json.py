@@ -24,6 +24,7 @@ from models.listing.text import Text
 _LOOKAHEAD = 256 * 1024
 # The end of the text may cut a number, a word or an escape this far back.
 _LONGEST_TOKEN = 16
+_WIDEST_INDENT = 64
 _BLANK = re.compile(r"[ \t\r\n]*")
 _BETWEEN_OUTPUTS = re.compile(r"[\s\ufeff]*")
 _OPENS_INDENTED = re.compile(r'\{\r?\n(?:\s*"apiVersion": *"v1",)?(?:\s*"kind": *"(Node|Pod)")?')
@@ -99,7 +100,7 @@ class _Reader:
     def _item(self) -> object:
         self.peek()
         window, start = self._window, self._at
-        indent = window[window.rfind("\n", max(start - 64, 0), start) + 1 or start : start]
+        indent = window[window.rfind("\n", max(start - _WIDEST_INDENT, 0), start) + 1 or start : start]
         if len(window) - start < _LOOKAHEAD and self._extend(2 * _LOOKAHEAD):
             window, start = self._window, self._at
         opening = _OPENS_INDENTED.match(window, start)
@@ -107,7 +108,7 @@ class _Reader:
         if opening and indent.isspace() and (closing := re.compile(f"\n{indent}}}").search(window, start)):
             try:
                 item = _decoder(opening[1]).decode(window[start : closing.end()])
-            except ValueError:
+            except msgspec.DecodeError:
                 return self._value()
             if opening[1] in (None, item.get("kind")):
                 self._at = closing.end()
