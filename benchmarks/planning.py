@@ -3,6 +3,7 @@
 import argparse
 import gc
 import itertools
+import json
 import random
 import statistics
 import time
@@ -12,10 +13,14 @@ from functools import partial
 
 from benchmarks.real_sized import real_sized
 from models.cluster.base import KubeObject
+from models.cluster.kai import KaiPodGroup
+from models.cluster.node import Node
+from models.cluster.pod import DisruptionBudget, Pod
 from models.ledger import Claim, Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord, UpgradeSpec
+from scheduler.common.collector import collector_paused
 from scheduler.reports.handover import handover
 from scheduler.reports.node_list import list_nodes
 from scheduler.reports.plan import plan_upgrade
@@ -28,6 +33,7 @@ PODS_PER_NODE = 10
 POLICY = Policy(mode="enforce")
 SPEC = UpgradeSpec(name="benchmark", version="580.65.06")
 _DAEMON_SETS = ("kube-proxy", "cilium", "nvidia-device-plugin", "dcgm-exporter")
+_MODELS = {"Node": Node, "Pod": Pod, "PodDisruptionBudget": DisruptionBudget, "PodGroup": KaiPodGroup}
 _SMALL = {"cpu": "500m", "memory": "1Gi"}
 
 
@@ -77,8 +83,10 @@ def parsed_fleet(size: int) -> tuple[list[KubeObject], float]:
     objects: list[KubeObject] = []
     # All of a large fleet's JSON at once would take gigabytes.
     fleet, parsing = synthetic_fleet(size), 0.0
-    while raw := list(itertools.islice(fleet, 100)):
-        parsing += seconds(partial(objects.extend, map(builders.parse, raw)))
+    with collector_paused():
+        while texts := list(map(json.dumps, itertools.islice(fleet, 100))):
+            parsed = (_MODELS[raw["kind"]].read(raw) for raw in map(json.loads, texts))
+            parsing += seconds(partial(objects.extend, parsed))
     return objects, parsing
 
 

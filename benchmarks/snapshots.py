@@ -7,10 +7,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import textwrap
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
+import msgspec
 import yaml
 
 from benchmarks.planning import SPEC, synthetic_fleet
@@ -20,18 +21,13 @@ PODS_PER_NODE = 5
 _BARE_LOAD = "import json, os, sys; kept = json.load(open(sys.argv[1])); os._exit(0)"
 
 
-class _Dumper(yaml.CSafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-
 def write_json(file: Path, items: Iterable[Json]) -> None:
     """As kubectl does, but an item at a time."""
     with file.open("w") as out:
         out.write('{\n    "apiVersion": "v1",\n    "items": [')
         for index, item in enumerate(items):
-            out.write(",\n" if index else "\n")
-            out.write(textwrap.indent(json.dumps(item, indent=4, sort_keys=True), " " * 8))
+            text = msgspec.json.format(json.dumps(item, sort_keys=True), indent=4)
+            out.write(f"{',' if index else ''}\n{text}".replace("\n", "\n" + " " * 8))
         out.write(
             '\n    ],\n    "kind": "List",\n    "metadata": {\n        "resourceVersion": ""\n    }\n}\n'
         )
@@ -41,8 +37,27 @@ def write_yaml(file: Path, items: Iterable[Json]) -> None:
     with file.open("w") as out:
         out.write("apiVersion: v1\nitems:\n")
         for item in items:
-            out.write(yaml.dump([item], Dumper=_Dumper))
+            out.write(f"- {_block(item, '  ')}\n")
         out.write('kind: List\nmetadata:\n  resourceVersion: ""\n')
+
+
+def _block(value: object, indent: str) -> str:
+    """What `yaml.dump` writes, but it would take ten minutes for a large fleet."""
+    if isinstance(value, list) and value:
+        return f"\n{indent}".join(f"- {_block(each, indent + '  ')}" for each in value)
+    if isinstance(value, dict) and value:
+        lines = []
+        for key, inner in sorted(value.items()):
+            within = indent + "  " if isinstance(inner, dict) else indent
+            gap = f"\n{within}" if inner and isinstance(inner, dict | list) else " "
+            lines.append(f"{_word(key)}:{gap}{_block(inner, within)}")
+        return f"\n{indent}".join(lines)
+    return str(value) if isinstance(value, dict | list) else _word(value)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _word(scalar: object) -> str:
+    return yaml.dump([scalar], Dumper=yaml.CSafeDumper, width=2**20)[2:-1]
 
 
 def run(command: list[str], repeats: int) -> tuple[float, float, bytes]:

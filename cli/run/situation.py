@@ -60,7 +60,7 @@ async def look(
     moment = parse_time(now) if now is not None else None
     policy = read_file(Policy, policy_file) if policy_file else None
     if snapshot_file:
-        snapshot, warnings = _read_snapshot(snapshot_file, needs_nodes, needs_ledger)
+        snapshot, warnings = await _read_snapshot(snapshot_file, needs_nodes, needs_ledger)
     else:
         snapshot, warnings = await _read_cluster(command, needs_ledger)
     try:
@@ -78,8 +78,8 @@ async def look(
     return Situation(snapshot, policy, ledger, moment or datetime.now(UTC), warnings)
 
 
-def _read_snapshot(file: Path, needs_nodes: bool, needs_ledger: bool) -> tuple[Snapshot, list[str]]:
-    snapshot, warnings = read_snapshot(file)
+async def _read_snapshot(file: Path, needs_nodes: bool, needs_ledger: bool) -> tuple[Snapshot, list[str]]:
+    snapshot, warnings = await read_snapshot(file)
     if not snapshot.nodes:
         lack = f"{file} holds no nodes; write it with `{_GET_FLEET}`"
         if needs_nodes:

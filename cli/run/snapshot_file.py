@@ -1,5 +1,6 @@
 """Reads the file that `--snapshot` names, within a limit, and shows a terminal how far it has come."""
 
+import asyncio
 import gc
 import os
 import sys
@@ -19,7 +20,7 @@ MAX_BYTES = 8 * 2**30
 _QUICK_BYTES = 8 * 2**20
 
 
-def read_snapshot(file: Path) -> tuple[Snapshot, list[str]]:
+async def read_snapshot(file: Path) -> tuple[Snapshot, list[str]]:
     try:
         with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as stream:
             size = _size(stream)
@@ -52,8 +53,11 @@ def _check_size(size: int) -> None:
 
 
 def _chunks(stream: BinaryIO, show: Callable[[int], None]) -> Iterator[bytes]:
-    done = 0
+    done, task = 0, asyncio.current_task()
     while chunk := stream.read(CHUNK_BYTES):
+        # Ctrl-C only cancels the command's task, and nothing here awaits.
+        if task and task.cancelling():
+            raise asyncio.CancelledError
         done += len(chunk)
         _check_size(done)
         show(done)

@@ -75,6 +75,7 @@ class _Reader:
             yield Output(self._value(event, depth))
 
     def _items(self, head: dict[object, object], depth: int) -> Iterator[object]:
+        """Each output starts with its apiVersion, so a second one at the top starts the next."""
         with self._explained():
             while not (depth == 1 and "apiVersion" in head and self._is_next("apiVersion")):
                 if isinstance(event := self._next(), MappingEndEvent):
@@ -93,7 +94,7 @@ class _Reader:
 
     def _value(self, event: Any, depth: int) -> Any:
         """Every word stays text. The models know which fields are numbers, truths and times."""
-        next_event, kind = self._next, type(event)
+        next_event, kind, within = self._next, type(event), depth + 1
         if depth > _MAX_DEPTH:
             raise RecursionError
         value: Any
@@ -104,16 +105,14 @@ class _Reader:
             value = {}
             while type(key := next_event()) is not MappingEndEvent:
                 # Half of a file's words are keys, so they are spared a call.
-                name = (
-                    key.value if type(key) is ScalarEvent and not key.anchor else self._value(key, depth + 1)
-                )
-                value[name] = self._value(next_event(), depth + 1)
+                name = key.value if type(key) is ScalarEvent and not key.anchor else self._value(key, within)
+                value[name] = self._value(next_event(), within)
             if "<<" in value:
                 _merge(value)
         elif kind is SequenceStartEvent:
             value = []
             while type(member := next_event()) is not SequenceEndEvent:
-                value.append(self._value(member, depth + 1))
+                value.append(self._value(member, within))
         elif event.anchor in self._anchors:
             return self._anchors[event.anchor]
         else:

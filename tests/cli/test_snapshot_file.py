@@ -1,8 +1,10 @@
 """`--snapshot` on a file that is large, too large, or more than memory holds."""
 
+import asyncio
 import io
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 
 from cli.run import snapshot_file
 from models.document import InputError
+from models.listing import CHUNK_BYTES
 from tests.builders import node
 from tests.harness.sre import run_cli
 
@@ -19,6 +22,10 @@ FLEET = json.dumps({"apiVersion": "v1", "items": [node("a")], "kind": "List"}, i
 class Terminal(io.StringIO):
     def isatty(self):
         return True
+
+
+def read(file):
+    return asyncio.run(snapshot_file.read_snapshot(file))
 
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
@@ -40,9 +47,9 @@ def test_a_pipe_is_counted_as_it_is_read(excess, monkeypatch):
         monkeypatch.setattr(sys, "stdin", pipe)
         if excess:
             with pytest.raises(InputError, match=r"^-: larger than the limit"):
-                snapshot_file.read_snapshot(Path("-"))
+                read(Path("-"))
         else:
-            assert list(snapshot_file.read_snapshot(Path("-"))[0].nodes) == ["a"]
+            assert list(read(Path("-"))[0].nodes) == ["a"]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +61,7 @@ def test_only_a_terminal_is_shown_progress_and_only_for_a_large_file(
     (tmp_path / "fleet").write_bytes(FLEET + b" " * padding * 2**20)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", errors := stream())
-    assert list(snapshot_file.read_snapshot(tmp_path / "fleet")[0].nodes) == ["a"]
+    assert list(read(tmp_path / "fleet")[0].nodes) == ["a"]
     assert "Reading the snapshot" in errors.getvalue() if shown else errors.getvalue() == ""
 
 
@@ -63,3 +70,21 @@ def test_running_out_of_memory_is_one_line(monkeypatch):
     done = run_cli("node", "list", "--snapshot", "-", input=FLEET)
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("error: out of memory; ") and done.stderr.count("\n") == 1
+
+
+def test_one_ctrl_c_ends_the_reading(monkeypatch):
+    class Interrupted(io.BytesIO):
+        def read(self, size):
+            signal.raise_signal(signal.SIGINT)
+            return super().read(size)
+
+    stream = Interrupted(FLEET + b" " * 2**20)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(stream))
+    # A shell starts a background job with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            read(Path("-"))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert stream.tell() == CHUNK_BYTES
