@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from models import keys
-from models.cluster.base import Slim, WithConditions, at
+from models.cluster.base import Slim, WithConditions, Words, at
 from models.history import HistoryEntry, read_history
 from models.incident import Incident, read_incident
 from models.measurement import Measurement, read_measurements
@@ -23,8 +23,8 @@ class Node(WithConditions):
     unschedulable: bool = at("spec.unschedulable", False)
     taints: tuple[Taint, ...] = at("spec.taints", ())
     provider_id: str = at("spec.providerID", "")
-    capacity: dict[str, str] = at("status.capacity", {})
-    allocatable: dict[str, str] = at("status.allocatable", {})
+    capacity: Words = at("status.capacity", {})
+    allocatable: Words = at("status.allocatable", {})
     boot_id: str = at("status.nodeInfo.bootID", "")
     os_image: str = at("status.nodeInfo.osImage", "")
     kernel: str = at("status.nodeInfo.kernelVersion", "")
