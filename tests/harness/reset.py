@@ -5,7 +5,7 @@ import time
 from uuid import uuid4
 
 from lab import cluster, crds, names, workflow_runs
-from lab.api import LEASES, NODES, PODS, RESOURCE_SLICES, ApiError
+from lab.api import ENGINE_CONFIG_MAPS, LEASES, NODES, PODS, RESOURCE_SLICES, ApiError
 from lab.instance import Lab
 from lab.operators.install import install_operator
 
@@ -47,6 +47,10 @@ def reset(lab: Lab, nodes: int, dra: bool, backend: str = "host") -> None:
         pass
     empty_ledger(lab)
     cluster.write_policy(lab.api, cluster.lab_policy(backend))
+    for name in (names.LEDGER, names.POLICY):
+        path = f"{ENGINE_CONFIG_MAPS}/{name}"
+        if signed := [key for key in lab.api.get(path)["data"] if key.startswith("last-")]:
+            lab.api.patch(path, {"data": dict.fromkeys(signed)})
     for namespace in {event["metadata"]["namespace"] for event in lab.api.items("/api/v1/events")}:
         lab.api.delete(f"/api/v1/namespaces/{namespace}/events")
     if backend != "host":

@@ -12,6 +12,7 @@ import pytest
 
 from cli.main import main
 from lab import names
+from models import keys
 from tests.harness.fixture import LabFixture
 
 OLD, NEW = names.INITIAL_DRIVER, "580.65.06"
@@ -127,7 +128,9 @@ class Sre:
         return self.lab.journal_events(node).count("boot")
 
     def writes(self) -> list[dict]:
-        return [each for each in self.lab.engine_requests() if each["verb"] not in ("get", "list", "watch")]
+        """All but the copy of the limits for tenants, which a worker makes by itself as it starts."""
+        sent = (each for each in self.lab.engine_requests() if each["verb"] not in ("get", "list", "watch"))
+        return [each for each in sent if each["objectRef"].get("name") != keys.LIMITS_CONFIGMAP]
 
     def start_workflow(self, kind: str, workflow_id: str, request, *, wait: bool = False) -> CompletedProcess:
         """With Temporal's own command line."""
