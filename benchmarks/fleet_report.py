@@ -7,6 +7,7 @@ by the journal's own functions, and the expected figures straight from the trace
 
 import argparse
 import json
+import re
 import subprocess
 import tempfile
 import time
@@ -16,7 +17,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import fmean, median
 
-from benchmarks.meters import peak_mebibytes
 from lab import cluster, names
 from lab.api import NODES
 from lab.instance import Lab
@@ -133,6 +133,13 @@ def timed(lab: Lab, command: list[str]) -> tuple[float, str]:
     return time.monotonic() - started, printed.stdout
 
 
+def live_heap(lab: Lab) -> float:
+    """The API server's, in bytes, just after a garbage collection."""
+    get = [str(lab.directory.bin / "kubectl"), "get", "--raw"]
+    timed(lab, [*get, "/debug/pprof/heap?gc=1&debug=1"])
+    return float(re.findall(r"^go_gc_heap_live_bytes (\S+)", timed(lab, [*get, "/metrics"])[1], re.M)[0])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trace", type=Path, help="infinitehbd-faults.json")
@@ -147,22 +154,22 @@ def main() -> None:
         for name in ("simulator", "kube-controller-manager", "kube-scheduler", "temporal"):
             lab.processes.stop(name)
         cluster.write_policy(lab.api, "record: {maxCount: 1000000}")
-        before = peak_mebibytes(lab, "kube-apiserver")
+        before = live_heap(lab)
         fill(lab, years, datetime.now(UTC) - timedelta(days=DAYS + 2))
+        grown = live_heap(lab) - before
         report = python_module(
             "cli", "fleet", "report", "--since", "365d", "-o", "json", "--html", options.html
         )
         runs = [timed(lab, report) for _ in range(3)]
         fetch = [str(lab.directory.bin / "kubectl"), "get", "--raw", names.OPERATIONS]
         fetches = [timed(lab, fetch) for _ in range(3)]
-        grown = peak_mebibytes(lab, "kube-apiserver") - before
 
     count, got, wanted = sum(map(len, years)), json.loads(runs[0][1]), expected(years)
     got["offenders"] = sum(each["gpu"] is None for each in got["repeatOffenders"])
     print(f"{options.nodes} nodes, {count} NodeOperations of {len(fetches[0][1]) // count} bytes on average")
     print(f"fleet report:       {median(each[0] for each in runs):.1f} s")
     print(f"kubectl get --raw:  {median(each[0] for each in fetches):.1f} s")
-    print(f"API server's peak memory grew by {grown} MiB")
+    print(f"API server's live heap grew by {grown / 2**20:.0f} MiB, with the nodes")
     wrong = [key for key, value in wanted.items() if _differs(got[key], value)]
     for key, value in wanted.items():
         shown = [sum(each.values()) if isinstance(each, dict) else each for each in (got[key], value)]
