@@ -10,9 +10,11 @@ async def set_key(api: Api, name: str, key: str, value: str) -> None:
     await set_keys(api, name, {key: value})
 
 
-async def set_keys(api: Api, name: str, data: Mapping[str, str | None]) -> None:
+async def set_keys(
+    api: Api, name: str, data: Mapping[str, str | None], annotations: Mapping[str, str] | None = None
+) -> None:
     """None removes a key."""
-    patch = {"data": data}
+    patch = {"data": data} | ({"metadata": {"annotations": annotations}} if annotations else {})
     try:
         await api.patch(f"{paths.OUR_CONFIGMAPS}/{name}", patch)
     except KubeError as error:

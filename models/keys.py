@@ -25,8 +25,8 @@ ROLLOUTS_KEY = "rollouts.json"
 SCHEDULED = "scheduled-"
 # A key of its own, so that kubectl can stop the engine without editing JSON.
 STOP_KEY = "stop"
-# Followed by a command to the whole engine: the keys that say who last gave it.
-LAST_COMMAND = "last-"
+# Followed by a command to the whole engine: the annotations that say who last gave it.
+LAST_COMMAND = "gpurefit/last-"
 
 # The chart's headless Service, through which the pods of one benchmark find each other.
 BENCHMARK_SERVICE = "gpurefit-benchmarks"

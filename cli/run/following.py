@@ -40,7 +40,9 @@ async def attach(cluster: Cluster, name: str, output: Format, *, until_idle: boo
     try:
         return await follow(cluster, name, output, until_idle=until_idle)
     except asyncio.CancelledError:
-        note(f"Detached; the rollout goes on. To follow it again: gpurefit rollout status {name} --watch")
+        record = cluster.ledger.cached.upgrades.get(name)
+        action = record.spec.action if record else "rollout"
+        note(f"Detached; the {action} goes on. To follow it again: gpurefit rollout status {name} --watch")
         raise typer.Exit from None
 
 

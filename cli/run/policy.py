@@ -32,7 +32,7 @@ async def apply(file: Path, reason: str = "") -> None:
         stored = await api.get(f"{paths.OUR_CONFIGMAPS}/{keys.POLICY_CONFIGMAP}")
         signed = as_last("policy apply", await sign(api, reason))
         text = decode(content).replace("\r\n", "\n")
-        await set_keys(api, keys.POLICY_CONFIGMAP, {keys.POLICY_KEY: text, **signed})
+        await set_keys(api, keys.POLICY_CONFIGMAP, {keys.POLICY_KEY: text}, signed)
     say(f"Applied the policy: {_gist(policy)}.")
     if stored and stored["metadata"].get("labels", {}).get(keys.MANAGED_BY) == "Helm":
         note(

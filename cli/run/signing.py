@@ -30,6 +30,6 @@ async def sign(api: Api, reason: str) -> Signature:
 
 
 def as_last(command: str, signature: Signature) -> dict[str, str]:
-    """For one of our ConfigMaps, beside what the command changes there."""
+    """An annotation for the ConfigMap that the command changes."""
     signed = signature.on(command, datetime.now(UTC))
     return {keys.LAST_COMMAND + command.replace(" ", "-"): signed.model_dump_json(exclude_defaults=True)}

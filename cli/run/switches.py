@@ -24,7 +24,7 @@ async def set_stop(stop: str, reason: str = "") -> None:
     name = "stop" if stop else "go"
     async with Api(Credentials(Global.context), name) as api:
         signed = as_last(name, await sign(api, reason[:300]))
-        await set_keys(api, keys.LEDGER_CONFIGMAP, {keys.STOP_KEY: stop[:300], **signed})
+        await set_keys(api, keys.LEDGER_CONFIGMAP, {keys.STOP_KEY: stop[:300]}, signed)
     if stop:
         say("Stopped. Installs and reboots already on a machine run on; the rest waits for `gpurefit go`.")
     else:
@@ -52,7 +52,7 @@ async def reset_breaker(reason: str = "") -> None:
 
         signed = as_last("breaker reset", await sign(cluster.api, reason))
         await cluster.ledger.change(close)
-        await set_keys(cluster.api, keys.LEDGER_CONFIGMAP, signed)
+        await set_keys(cluster.api, keys.LEDGER_CONFIGMAP, {}, signed)
     say("The breaker is reset.")
     if faulty:
         say(f"Still in service with a fault: {counted(len(faulty), 'node')} ({some(faulty)}).")

@@ -187,7 +187,7 @@ async def forget(name: str, reason: str = "") -> None:
         signature = await sign(cluster.api, reason)
         await cluster.ledger.change(decide)
         about = signature.model_copy(update={"reason": f"{name}: {signature.reason}".removesuffix(": ")})
-        await set_keys(cluster.api, keys.LEDGER_CONFIGMAP, as_last("rollout forget", about))
+        await set_keys(cluster.api, keys.LEDGER_CONFIGMAP, {}, as_last("rollout forget", about))
     say(f"Forgot {title}. The nodes keep their history.")
 
 

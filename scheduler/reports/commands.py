@@ -34,7 +34,7 @@ def commands_since(snapshot: Snapshot, ledger: Ledger, since: datetime) -> list[
         for each in record.commands or ()
     ]
     for stored in filter(None, (our_configmap(snapshot, name) for name in _KEEPERS)):
-        for key, text in stored.data.items():
+        for key, text in stored.annotations.items():
             with suppress(ValidationError):
                 given += (
                     [SignedCommand.model_validate_json(text)] if key.startswith(keys.LAST_COMMAND) else []

@@ -49,8 +49,9 @@ def reset(lab: Lab, nodes: int, dra: bool, backend: str = "host") -> None:
     cluster.write_policy(lab.api, cluster.lab_policy(backend))
     for name in (names.LEDGER, names.POLICY):
         path = f"{ENGINE_CONFIG_MAPS}/{name}"
-        if signed := [key for key in lab.api.get(path)["data"] if key.startswith("last-")]:
-            lab.api.patch(path, {"data": dict.fromkeys(signed)})
+        notes = lab.api.get(path)["metadata"].get("annotations", {})
+        if signed := [key for key in notes if key.startswith("gpurefit/last-")]:
+            lab.api.patch(path, {"metadata": {"annotations": dict.fromkeys(signed)}})
     for namespace in {event["metadata"]["namespace"] for event in lab.api.items("/api/v1/events")}:
         lab.api.delete(f"/api/v1/namespaces/{namespace}/events")
     if backend != "host":
