@@ -27,8 +27,9 @@ RECENT = timedelta(hours=24)
 def handover(
     snapshot: Snapshot, policy: Policy, ledger: Ledger, policy_error: str | None, now: datetime
 ) -> FleetStatus:
+    mode, policy = policy.mode, as_workers_have_it(policy, policy_error)
     status = overview(snapshot, policy, ledger, policy_error)
-    policy = as_workers_have_it(policy, policy_error)
+    status.mode = mode
     records = sorted(ledger.upgrades.values(), key=lambda record: (bool(record.result), record.asked_at))
     running = {
         record.spec.name: assess(snapshot, policy, ledger, record, now)
