@@ -21,7 +21,7 @@ async def noting_jobs(claimed: ClaimedNode, verdict: Verdict, state: DrainState)
     at_risk: list[JobAtRisk] = []
     try:
         if verdict.remaining and not verdict.of_operands:
-            at_risk = jobs_at_risk(cluster.snapshot, cluster.policy, claimed.name, now())
+            at_risk = jobs_at_risk(cluster.snapshot, cluster.policy, claimed.name, verdict, now())
     except Exception:
         log.exception("could not tell which jobs the drain of %s hits", claimed.name)
     if not at_risk:

@@ -4,7 +4,7 @@ A job is noted before it is touched, so that a crash loses none, and is struck o
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from models import keys
@@ -28,8 +28,12 @@ class JobAtRisk:
     """The UIDs of those that its drain would remove."""
 
 
-def jobs_at_risk(snapshot: Snapshot, policy: Policy, node: str, now: datetime) -> list[JobAtRisk]:
+def jobs_at_risk(
+    snapshot: Snapshot, policy: Policy, node: str, verdict: Verdict, now: datetime
+) -> list[JobAtRisk]:
     candidate = candidate_of(snapshot, policy, (node,))
+    # With other nodes leaving too, a drain may suspend a job that this node alone would only shrink.
+    candidate = replace(candidate, stops=(*candidate.stops, *verdict.suspensions))
     at_risk = []
     for hit in jobs_hit(snapshot, policy, [candidate], now):
         pods = [victim.pod for victim in candidate.victims if victim.job == (hit.kind, hit.job)]
