@@ -12,12 +12,14 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from multiprocessing.synchronize import Event
 from pathlib import Path
 
 import yaml
 
+from benchmarks.lab_fleet import Figures, add_nodes, beside_release, shared_policy
 from kube.api import Api
 from kube.credentials import Credentials
 from lab import cluster
@@ -95,16 +97,25 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--faults", type=int, default=100, help="single faults, one at a time")
     parser.add_argument("--burst", type=int, default=100, help="faults at once")
+    parser.add_argument("--real-sized", action="store_true", help="nodes of 25 KB and pods of 10 KB")
+    parser.add_argument("--beside-release", type=int, metavar="RUNS", help="take turns with release 0.1.0")
     options = parser.parse_args()
-    each = options.faults + options.burst
-    if options.faults < 2 or options.burst < 1 or 2 * each > options.nodes:
+    if options.faults < 2 or options.burst < 1 or 2 * (options.faults + options.burst) > options.nodes:
         parser.error("needs at least 2 faults, a burst of 1, and twice their sum in nodes")
+    if options.beside_release:
+        beside_release(partial(_compare, options), options.beside_release)
+    else:
+        _compare(options, {})
 
+
+def _compare(options: argparse.Namespace, release: Mapping[str, str]) -> Figures:
+    each = options.faults + options.burst
     with (
         tempfile.TemporaryDirectory() as folder,
-        Lab.start(Path(folder), nodes=options.nodes, worker=False) as lab,
+        Lab.start(Path(folder), nodes=0, worker=False) as lab,
     ):
-        policy = yaml.safe_load(cluster.lab_policy()) | {"sweepInterval": "30s"}
+        add_nodes(lab, options.nodes, real=options.real_sized)
+        policy = shared_policy() | {"sweepInterval": "30s"}
         policy["remediation"] |= {"approval": True, "breaker": {"maxFaulty": "100%"}}
         cluster.write_policy(lab.api, yaml.safe_dump(policy))
         nodes = lab.api.items(NODES)
@@ -124,7 +135,7 @@ def main() -> None:
             results = {"bare loop": timed(0)}
         finally:
             loop.kill()
-        lab.start_worker()
+        lab.start_worker(environment=release)
         results["gpurefit"] = timed(each)
 
     print(f"{options.nodes} nodes, {options.faults} single faults, a burst of {options.burst}")
@@ -137,6 +148,11 @@ def main() -> None:
         )
         print(f"{name:10} {medians[name] * 1000:6.1f} ms {p99 * 1000:6.1f} ms {burst:7.2f} s")
     print(f"gpurefit's median is {medians['gpurefit'] / medians['bare loop']:.1f} times the bare loop's")
+    return {
+        "fault to cordon, ms": 1000 * medians["gpurefit"],
+        "the bare loop's, ms": 1000 * medians["bare loop"],
+        "a burst, s": results["gpurefit"][-1],
+    }
 
 
 if __name__ == "__main__":
