@@ -33,6 +33,11 @@ class JobHit(Record):
     """Why its node cannot be drained until its owner acts."""
 
 
+def costliest_first(job: JobHit) -> tuple[float, float, str, str]:
+    """A key to sort by."""
+    return -job.gpu_hours, -job.gpus, job.job, job.kind
+
+
 class Wave(Record):
     """Nodes that are claimed at one moment. It lasts until the last of them is back."""
 

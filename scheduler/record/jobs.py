@@ -3,7 +3,7 @@
 A job is noted before it is touched, so that a crash loses none, and is struck out if it proves to be spared.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -11,6 +11,7 @@ from models import keys
 from models.cluster.node import Node
 from models.node_change import NodeChange
 from models.operation import JobInterrupted, read_journal, write_journal
+from models.plan import costliest_first
 from models.policy import Policy
 from models.snapshot import Snapshot
 from scheduler.drain.stops import Method
@@ -71,7 +72,7 @@ def with_jobs(
             noted.setdefault(key, each.job)
         elif key in noted and _is_whole(each, noted[key], verdict):
             del noted[key]
-    journal[-1].jobs = _costliest_first(noted.values())[:_MOST_JOBS]
+    journal[-1].jobs = sorted(noted.values(), key=costliest_first)[:_MOST_JOBS]
     return NodeChange(annotations={keys.JOURNAL: write_journal(journal)})
 
 
@@ -79,7 +80,3 @@ def _is_whole(present: JobAtRisk, noted: JobInterrupted, verdict: Verdict) -> bo
     """Whether it still runs as it did when it was noted, with no pod gone or going."""
     same_run = (present.job.pods, present.job.running_since) == (noted.pods, noted.running_since)
     return same_run and not any(pod.deleted_at for pod in verdict.remaining if pod.uid in present.pods)
-
-
-def _costliest_first(jobs: Iterable[JobInterrupted]) -> list[JobInterrupted]:
-    return sorted(jobs, key=lambda job: (-job.gpu_hours, -job.gpus, job.job, job.kind))

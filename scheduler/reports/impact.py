@@ -5,15 +5,13 @@ from datetime import datetime
 
 from models.cluster.owners import Job
 from models.cluster.pod import Pod
-from models.plan import JobHit
+from models.plan import JobHit, costliest_first
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.values import format_duration
 from scheduler.common.text import stamp
 from scheduler.drain.protection import is_preemptible, kai_group, preemption_delay_end
-from scheduler.drain.slurm import (
-    is_slurm_worker,
-)
+from scheduler.drain.slurm import is_slurm_worker
 from scheduler.drain.stops import Method, Stop
 from scheduler.drain.victims import Victim, work_on
 from scheduler.fleet.holders import gpu_use
@@ -91,7 +89,7 @@ def jobs_hit(
                 notes=notes,
             )
         )
-    return sorted(hits, key=lambda hit: (-hit.gpu_hours, -hit.gpus, hit.job, hit.kind))
+    return sorted(hits, key=costliest_first)
 
 
 def work_problems(snapshot: Snapshot, policy: Policy, nodes: Iterable[str]) -> list[str]:

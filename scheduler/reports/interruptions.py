@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from models.operation import JobInterrupted, Outage
-from models.plan import JobHit
+from models.plan import JobHit, costliest_first
 
 
 def interruptions(outages: Iterable[Outage]) -> Iterator[tuple[Outage, JobInterrupted]]:
@@ -30,8 +30,7 @@ def jobs_interrupted(outages: Iterable[Outage]) -> list[JobHit]:
     for outage in outages:
         for job in outage.jobs:
             nodes.setdefault((job.kind, job.job), set()).update([outage.node, *job.nodes])
-    jobs = [_summed(each, nodes[key]) for key, each in hits.items()]
-    return sorted(jobs, key=lambda job: (-job.gpu_hours, -job.gpus, job.job, job.kind))
+    return sorted((_summed(each, nodes[key]) for key, each in hits.items()), key=costliest_first)
 
 
 def _summed(hits: list[JobInterrupted], nodes: set[str]) -> JobHit:
