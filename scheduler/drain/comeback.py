@@ -12,6 +12,7 @@ from models.policy import Policy
 from models.snapshot import Index, Snapshot
 from scheduler.drain.blocker import Blocker
 from scheduler.fleet.holders import gpu_use
+from scheduler.fleet.requests import may_run_on
 from scheduler.fleet.taints import CORDON, foreign_taints
 from scheduler.fleet.topology import HOSTNAME
 from scheduler.operators import backend_of
@@ -74,8 +75,7 @@ def ignores_cordon(snapshot: Snapshot, pod: Pod, name: str) -> bool:
     node = snapshot.get(Node, name) if pod.tolerates(CORDON) else None
     return (
         node is not None
-        and node.has_labels(pod.node_selector or {})
-        and (not pod.node_terms or any(term.matches(node) for term in pod.node_terms))
+        and may_run_on(node, pod.node_selector, pod.node_terms)
         and all(map(pod.tolerates, foreign_taints(node)))
     )
 

@@ -1,9 +1,10 @@
 """What a pod asks of a node."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from models.cluster.pod import Container, Pod
+from models.cluster.node import Node
+from models.cluster.pod import Container, NodeTerm, Pod
 from models.cluster.quantity import quantity
 from scheduler.common.parsing import whole_number
 from scheduler.common.text import quoted
@@ -87,3 +88,8 @@ def fraction_of(pod: Pod, problems: list[str]) -> Fraction | None:
 def shared_devices(pod: Pod) -> list[str]:
     """The IDs that tie KAI's fractional pods to their devices' reservation pods."""
     return [value for key, value in pod.labels.items() if key.partition("/")[0] == "runai-gpu-group"]
+
+
+def may_run_on(node: Node, selector: Mapping[str, str] | None, terms: Sequence[NodeTerm]) -> bool:
+    """By a pod's nodeSelector and its required node affinity."""
+    return node.has_labels(selector or {}) and (not terms or any(term.matches(node) for term in terms))

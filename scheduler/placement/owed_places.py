@@ -16,6 +16,7 @@ from models.snapshot import Snapshot
 from scheduler.common.memo import remembered
 from scheduler.drain.victims import work_on
 from scheduler.fleet.holders import gpu_use
+from scheduler.fleet.requests import may_run_on
 from scheduler.fleet.taints import foreign_taints
 from scheduler.gangs import gang_of
 from scheduler.placement.capacity import Need, NodeCapacity, capacity_in_service, capacity_of, need_of
@@ -80,8 +81,8 @@ def lacks_a_daemon(snapshot: Snapshot, policy: Policy, name: str) -> bool:
 
 
 def _belongs_on(daemons: DaemonSet, node: Node) -> bool:
-    in_terms = not daemons.node_terms or any(term.matches(node) for term in daemons.node_terms)
-    return node.has_labels(daemons.node_selector) and in_terms and _tolerates(daemons, foreign_taints(node))
+    selected = may_run_on(node, daemons.node_selector, daemons.node_terms)
+    return selected and _tolerates(daemons, foreign_taints(node))
 
 
 def _tolerates(daemons: DaemonSet, taints: Iterable[Taint]) -> bool:

@@ -15,6 +15,7 @@ from scheduler.drain.slurm import (
 )
 from scheduler.drain.victims import Victim
 from scheduler.fleet.holders import gpu_use
+from scheduler.fleet.requests import may_run_on
 from scheduler.fleet.topology import HOSTNAME
 from scheduler.gangs import kueue
 from scheduler.placement.candidates import Candidate
@@ -233,8 +234,7 @@ def _find_another(kind: _Kind) -> bool:
 
 
 def mismatch(pod: Pod, selector: dict[str, str], node: Node) -> str | None:
-    terms = pod.node_terms
-    if not node.has_labels(selector) or (terms and not any(t.matches(node) for t in terms)):
+    if not may_run_on(node, selector, pod.node_terms):
         return "do not match its selector"
     for taint in node.taints:
         if taint.effect != "PreferNoSchedule" and not pod.tolerates(taint):

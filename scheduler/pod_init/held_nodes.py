@@ -14,6 +14,7 @@ from models.snapshot import Index, Snapshot, itself
 from scheduler.common.text import some, stamp
 from scheduler.fleet.holders import gpu_use
 from scheduler.fleet.node_state import closure_of, has_no_schedule_taint
+from scheduler.fleet.requests import may_run_on
 from scheduler.placement.capacity import need_of
 from scheduler.placement.owed_places import has_room_if_open
 
@@ -93,8 +94,7 @@ def _why_closed(ledger: Ledger, node: Node) -> str:
 
 def _hold(snapshot: Snapshot, ledger: Ledger, held: Mapping[str, Node], pod: Pod) -> Hold | None:
     def suits(node: Node) -> bool:
-        by_terms = not pod.node_terms or any(term.matches(node) for term in pod.node_terms)
-        return node.has_labels(pod.node_selector or {}) and by_terms
+        return may_run_on(node, pod.node_selector, pod.node_terms)
 
     names = sorted(name for name, node in held.items() if suits(node))
     if not names or any(name not in held and suits(node) for name, node in snapshot.nodes.items()):
