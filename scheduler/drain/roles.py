@@ -29,8 +29,12 @@ class Role(Enum):
     """A tenant's DaemonSet pod that holds GPUs. It is work, but leaves only when the operands do."""
 
 
+def is_task_pod(pod: Pod) -> bool:
+    return pod.namespace == keys.NAMESPACE and keys.TASK in pod.labels
+
+
 def role_of(snapshot: Snapshot, policy: Policy, pod: Pod) -> Role:
-    if pod.namespace == keys.NAMESPACE and keys.TASK in pod.labels:
+    if is_task_pod(pod):
         return Role.STAYS
     if pod.finished:
         return Role.FINISHED

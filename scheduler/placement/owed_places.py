@@ -20,7 +20,7 @@ from scheduler.fleet.requests import may_run_on
 from scheduler.fleet.taints import foreign_taints
 from scheduler.gangs import gang_of
 from scheduler.placement.capacity import Need, NodeCapacity, capacity_in_service, capacity_of, need_of
-from scheduler.placement.what_if import mismatch, without_our_taints
+from scheduler.placement.fit import fits, template_key, waiting_pods, without_our_taints
 from scheduler.workloads.lineage import workload_of
 
 # A controller makes a workload's first pods within this time.
@@ -62,7 +62,7 @@ def owed_one_each(snapshot: Snapshot, policy: Policy, nodes: Collection[str]) ->
                 if each not in owed and _least_priority(snapshot, policy, each) < priority
             )
             roomy = (
-                each for each in lesser if _fits(pod, need, _as_if_open(snapshot, policy, each, priority))
+                each for each in lesser if fits(pod, need, _as_if_open(snapshot, policy, each, priority))
             )
             owed.update([*islice(roomy, count)])
     return owed
@@ -94,18 +94,11 @@ def _waiting(snapshot: Snapshot, policy: Policy, _: None) -> list[tuple[_Waiting
     """One of each kind of pod that has no node, with how many there are."""
     kinds: dict[object, _Waiting] = {}
     counts: Counter[object] = Counter()
-    for pod in snapshot.pods_on(""):
-        if pod.gates or pod.finished or pod.deleted_at or pod.namespace == keys.NAMESPACE:
+    for pod in waiting_pods(snapshot):
+        if pod.namespace == keys.NAMESPACE:
             continue
         replaces = _is_replacement(snapshot, policy, pod)
-        # Pods of one template share these parts.
-        parts = (
-            id(pod.containers),
-            id(pod.node_terms),
-            id(pod.tolerations),
-            *(pod.node_selector or {}).items(),
-        )
-        counts[kind := (replaces, pod.priority, pod.preemption_policy, *parts)] += 1
+        counts[kind := (replaces, pod.priority, pod.preemption_policy, template_key(pod))] += 1
         if kind not in kinds:
             use = gpu_use(snapshot, policy, pod)
             kinds[kind] = _Waiting(pod, need_of(snapshot, policy, pod, use), replaces, use is not None)
@@ -117,13 +110,13 @@ def _waiting(snapshot: Snapshot, policy: Policy, _: None) -> list[tuple[_Waiting
 
 
 def has_room_if_open(snapshot: Snapshot, policy: Policy, pod: Pod, need: Need, node: str) -> bool:
-    return _fits(pod, need, _as_if_open(snapshot, policy, node, None))
+    return fits(pod, need, _as_if_open(snapshot, policy, node, None))
 
 
 def _is_stuck(snapshot: Snapshot, policy: Policy, waiting: _Waiting) -> bool:
     """A pod without GPUs would fit on every closed node, and usually on others too."""
     capacities = capacity_of.each(snapshot, policy, snapshot.nodes.keys())
-    return not any(_fits(waiting.pod, waiting.need, each) for each in capacities)
+    return not any(fits(waiting.pod, waiting.need, each) for each in capacities)
 
 
 def _is_replacement(snapshot: Snapshot, policy: Policy, pod: Pod) -> bool:
@@ -162,9 +155,3 @@ def _as_if_open(snapshot: Snapshot, policy: Policy, name: str, priority: int | N
 def _least_priority(snapshot: Snapshot, policy: Policy, name: str) -> float:
     work = (victim.pod for victim in work_on(snapshot, policy, name).victims if victim.use)
     return min((pod.priority or 0 for pod in work), default=float("inf"))
-
-
-def _fits(pod: Pod, need: Need, capacity: NodeCapacity | None) -> bool:
-    return capacity is not None and not (
-        capacity.lacks(need) or mismatch(pod, pod.node_selector or {}, capacity.node)
-    )

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
 
-from models.cluster.node import Node
 from models.cluster.pod import Pod
 from models.policy import Policy
 from models.snapshot import Snapshot
@@ -15,18 +14,12 @@ from scheduler.drain.slurm import (
 )
 from scheduler.drain.victims import Victim
 from scheduler.fleet.holders import gpu_use
-from scheduler.fleet.requests import may_run_on
 from scheduler.fleet.topology import HOSTNAME
 from scheduler.gangs import kueue
 from scheduler.placement.candidates import Candidate
 from scheduler.placement.capacity import Need, NodeCapacity, capacity_in_service, capacity_of, need_of
+from scheduler.placement.fit import mismatch, without_our_taints
 
-_LIFTED_ON_RETURN = (
-    "gpurefit/",
-    "node.kubernetes.io/unschedulable",
-    "node.kubernetes.io/not-ready",
-    "node.kubernetes.io/unreachable",
-)
 _Domain = tuple[str, str] | None
 """A label and its value, or anywhere."""
 
@@ -216,12 +209,6 @@ def _stays_behind(pod: Pod) -> bool:
     return is_slurm_worker(pod) or pod.labels.get("longhorn.io/component") == "instance-manager"
 
 
-def without_our_taints(node: Node) -> Node:
-    """The node as it will be when we give it back."""
-    kept = tuple(taint for taint in node.taints if not taint.key.startswith(_LIFTED_ON_RETURN))
-    return node.model_copy(update={"taints": kept})
-
-
 def _find_another(kind: _Kind) -> bool:
     for capacity in kind.unseen:
         short = capacity.lacks(kind.need)
@@ -231,15 +218,6 @@ def _find_another(kind: _Kind) -> bool:
             return True
         kind.refusals[refusal] += 1
     return False
-
-
-def mismatch(pod: Pod, selector: dict[str, str], node: Node) -> str | None:
-    if not may_run_on(node, selector, pod.node_terms):
-        return "do not match its selector"
-    for taint in node.taints:
-        if taint.effect != "PreferNoSchedule" and not pod.tolerates(taint):
-            return "have a taint that it does not tolerate"
-    return None
 
 
 def _summary(kind: _Kind) -> str:

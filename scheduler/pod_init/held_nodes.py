@@ -16,6 +16,7 @@ from scheduler.fleet.holders import gpu_use
 from scheduler.fleet.node_state import closure_of, has_no_schedule_taint
 from scheduler.fleet.requests import may_run_on
 from scheduler.placement.capacity import need_of
+from scheduler.placement.fit import template_key, waiting_pods
 from scheduler.placement.owed_places import has_room_if_open
 
 _CHOOSY: Index[Pod, Pod] = Index(
@@ -72,11 +73,10 @@ def _kept_out(snapshot: Snapshot, policy: Policy, ledger: Ledger) -> dict[str, H
     }
     answers: dict[object, Hold | None] = {}
     found = {}
-    for pod in snapshot.pods_on("") if closed else ():
-        if pod.gates or pod.finished or pod.deleted_at or not pod.condition("PodScheduled"):
+    for pod in waiting_pods(snapshot) if closed else ():
+        if not pod.condition("PodScheduled"):
             continue
-        kind = id(pod.containers), pod.node_terms, pod.tolerations, *(pod.node_selector or {}).items()
-        if kind not in answers:
+        if (kind := template_key(pod)) not in answers:
             need = need_of(snapshot, policy, pod, gpu_use(snapshot, policy, pod))
             names = sorted(name for name in closed if has_room_if_open(snapshot, policy, pod, need, name))
             why = some({_why_closed(ledger, closed[name]) for name in names}, 2)
