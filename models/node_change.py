@@ -10,7 +10,7 @@ from models.signature import SignedCommand
 from models.values import plain_line
 
 # The node controller would make it follow the cordon, in a write of its own that collides with our next.
-_CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class NodeChange:
         wanted = dict(self.taints)
         if self.unschedulable not in (None, node.unschedulable):
             spec["unschedulable"] = self.unschedulable or None
-            wanted[_CORDON.key] = _CORDON if self.unschedulable else None
+            wanted[CORDON.key] = CORDON if self.unschedulable else None
         taints = [taint for taint in node.taints if taint.key not in wanted]
         taints += filter(None, wanted.values())
         if set(taints) != set(node.taints):

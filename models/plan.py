@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from models.gpu import GpuNote
+from models.incident import Action
 from models.measurement import BenchmarkResult
 from models.notice import Maintenance
 from models.upgrade import NodeNote, Phase, UpgradeSpec
@@ -124,7 +125,7 @@ class Plan(Record):
 
 
 class Fault(Record):
-    action: Literal["none", "reset", "reboot", "power-cycle", "replace", "manual"]
+    action: Action
     reason: str = ""
 
 

@@ -10,7 +10,7 @@ from scheduler.claims.budget import Budget
 from scheduler.common.text import counted, some
 from scheduler.drain.pdb import pdb_blocker, pdbs_guarding
 from scheduler.drain.roles import Role, role_of
-from scheduler.fleet.gates import may_write
+from scheduler.fleet.gates import in_scope, may_write
 from scheduler.fleet.gpus import fleet, vendor_of
 from scheduler.fleet.inventory import inventory_problems
 from scheduler.operators import backend_of
@@ -104,7 +104,7 @@ async def check_drift(cluster: Cluster) -> Finding:
 async def check_inventory(cluster: Cluster) -> Finding:
     snapshot, policy = cluster.snapshot, cluster.policy
     # A node whose only GPU resource is unknown is not in the fleet.
-    names = {name for name, node in snapshot.nodes.items() if node.has_labels(policy.scope.node_selector)}
+    names = {name for name, node in snapshot.nodes.items() if in_scope(policy, node)}
     if problems := inventory_problems(snapshot, policy, names):
         return Finding("warn", some(problems), "`gpurefit node explain NODE` shows what is counted there")
     return Finding("ok", "every GPU resource is known, and no node has fewer GPUs than its like")

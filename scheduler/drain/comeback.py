@@ -8,12 +8,13 @@ from models.cluster.base import Requirement
 from models.cluster.node import Node
 from models.cluster.owners import Job, PodOwner, ReplicaSet, StatefulSet
 from models.cluster.pod import Pod
+from models.node_change import CORDON
 from models.policy import Policy
 from models.snapshot import Index, Snapshot
 from scheduler.drain.blocker import Blocker
 from scheduler.fleet.holders import gpu_use
 from scheduler.fleet.requests import may_run_on
-from scheduler.fleet.taints import CORDON, foreign_taints
+from scheduler.fleet.taints import foreign_taints
 from scheduler.fleet.topology import HOSTNAME
 from scheduler.operators import backend_of
 

@@ -13,6 +13,7 @@ from models.policy.host import Vendor
 from models.snapshot import Index, Snapshot, itself
 from scheduler.common.memo import remembered
 from scheduler.common.parsing import named_like
+from scheduler.fleet.gates import in_scope
 from scheduler.fleet.shares import (
     amount_of,
     is_accessory,
@@ -46,7 +47,7 @@ def fleet(snapshot: Snapshot, policy: Policy) -> dict[str, Node]:
 @remembered
 def in_fleet(snapshot: Snapshot, policy: Policy, name: str) -> bool:
     node = snapshot.get(Node, name)
-    if node is None or not node.has_labels(policy.scope.node_selector):
+    if node is None or not in_scope(policy, node):
         return False
     return (
         vendor_of(snapshot, node) is not None

@@ -3,8 +3,6 @@
 from models import keys
 from models.cluster.node import Node, Taint
 
-CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
-
 _OURS = (keys.DRIVER_CHANGE_TAINT, keys.OUTDATED_TAINT, "amd-gpu-driver-upgrade")
 # Kubernetes and node agents set these while the node is down or starting, and lift them by themselves.
 _PASSING_PREFIXES = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")

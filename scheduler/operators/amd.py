@@ -9,9 +9,9 @@ from models import keys
 from models.cluster.node import Node, Taint
 from models.cluster.operators import DeviceConfig, KmmModule, LoadedModule, NodeModulesConfig
 from models.cluster.pod import Pod
+from models.node_change import CORDON
 from models.snapshot import Index, Snapshot
 from scheduler.fleet.gpus import published_devices, vendor_of
-from scheduler.fleet.taints import CORDON
 from scheduler.operators.amd_builds import unfinished_builds
 from scheduler.operators.amd_versions import is_old_dra_driver, needs_new_dra_driver
 from scheduler.operators.backend import (

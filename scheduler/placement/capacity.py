@@ -14,8 +14,8 @@ from scheduler.common.memo import remembered
 from scheduler.fleet.gpus import IMPLICIT_CLASS, is_gpu_class, is_gpu_resource, published_devices
 from scheduler.fleet.holders import GpuUse, gpu_use, is_reservation
 from scheduler.fleet.requests import MOST_DEVICES, Fraction, requests_of, shared_devices
+from scheduler.fleet.shares import WHOLE_GPU
 
-_WHOLE_GPU = "nvidia.com/gpu"
 # Sums of decimal fractions are not exact.
 _ROUNDING = 1e-6
 
@@ -43,7 +43,7 @@ class NodeCapacity(NamedTuple):
                 return name
         if need.fraction:
             part = need.fraction.part_on(self.node.labels)
-            devices = sum(left + _ROUNDING >= part for left in self.shared) + self.free.get(_WHOLE_GPU, 0)
+            devices = sum(left + _ROUNDING >= part for left in self.shared) + self.free.get(WHOLE_GPU, 0)
             if part > 1 or devices < need.fraction.devices:
                 return "GPU memory"
         return None
@@ -60,7 +60,7 @@ class NodeCapacity(NamedTuple):
             tight = sorted(left for left in shared if left + _ROUNDING < part)
             roomy = sorted(left for left in shared if left + _ROUNDING >= part)
             opened = max(need.fraction.devices - len(roomy), 0)
-            free[_WHOLE_GPU] = free.get(_WHOLE_GPU, 0) - opened
+            free[WHOLE_GPU] = free.get(WHOLE_GPU, 0) - opened
             roomy += [1.0] * opened
             used = [left - part for left in roomy[: need.fraction.devices]]
             shared = (*tight, *used, *roomy[need.fraction.devices :])
@@ -120,14 +120,14 @@ def capacity_in_service(
             ]:
                 shared[device] = shared.get(device, 1) - use.fraction.part_on(node.labels)
         elif is_reservation(policy, pod) and shared_devices(pod):
-            amounts = {**amounts, _WHOLE_GPU: 0}
+            amounts = {**amounts, WHOLE_GPU: 0}
             shared.setdefault(shared_devices(pod)[0], 1)
         free["pods"] -= 1
         for resource, amount in amounts.items():
             if resource in free:
                 free[resource] -= amount
     if shared:
-        free[_WHOLE_GPU] = free.get(_WHOLE_GPU, 0) - len(shared)
+        free[WHOLE_GPU] = free.get(WHOLE_GPU, 0) - len(shared)
     free_gpus = len(devices) + sum(max(left, 0) for left in shared.values())
     free_gpus += sum(
         max(left, 0) for each, left in free.items() if "/" in each and is_gpu_resource(snapshot, policy, each)

@@ -9,6 +9,7 @@ from models.cluster.node import Node
 from models.cluster.pod import Pod
 from models.policy import Policy
 from models.snapshot import Snapshot
+from scheduler.fleet.gates import in_scope
 from scheduler.fleet.gpus import is_gpu_class, is_gpu_resource
 from scheduler.fleet.holders import gpu_use, is_reservation
 
@@ -27,7 +28,7 @@ def covers_pod(snapshot: Snapshot, policy: Policy, pod: Pod) -> bool:
     if pod.daemon_set or pod.mirror or is_reservation(policy, pod):
         return False
     node = snapshot.get(Node, pod.node_name)
-    if node and not node.has_labels(policy.scope.node_selector):
+    if node and not in_scope(policy, node):
         return False
     return gpu_use(snapshot, policy, pod) is not None or _claims_gpus(snapshot, pod)
 
