@@ -38,6 +38,10 @@ def in_force(blockers: Iterable[Blocker], now: datetime, patience: timedelta) ->
     return sorted(standing, key=lambda each: (not each.lasting, now - (each.until or now), each.reason))
 
 
+def first_end(blockers: Iterable[Blocker]) -> datetime | None:
+    return min((blocker.until for blocker in blockers if blocker.until), default=None)
+
+
 def with_notices_merged(blockers: Iterable[Blocker]) -> list[Blocker]:
     """For people: the pods that have the same kind of notice share one sentence, where the first stood."""
     groups: dict[object, list[Blocker]] = {}

@@ -29,9 +29,13 @@ class Removal:
 
 
 def by_drain(policy: Policy, pod: Pod, way: Way) -> Removal:
+    return Removal(pod, way, drain_grace_seconds(policy))
+
+
+def drain_grace_seconds(policy: Policy) -> int | None:
     grace = policy.drain.grace_period
     # Zero would remove the object without waiting for its processes.
-    return Removal(pod, way, None if grace is None else max(round(grace.total_seconds()), 1))
+    return None if grace is None else max(round(grace.total_seconds()), 1)
 
 
 def after_power_off(pods: list[Pod]) -> list[Removal]:

@@ -8,7 +8,7 @@ from models.cluster.pod import Pod
 from models.policy import Policy
 from models.snapshot import Snapshot
 from scheduler.common.text import stamp
-from scheduler.drain.blocker import Blocker, in_force
+from scheduler.drain.blocker import Blocker, first_end, in_force
 from scheduler.drain.checkpoint import checkpoint_blocker, drain_began, gang_drain_began
 from scheduler.drain.comeback import arrival_blocker
 from scheduler.drain.faulty import binding, with_faulty_node_limits
@@ -98,7 +98,7 @@ def next_drain_step(
     # 2. No job is lost for a drain that cannot finish. On a faulty node, whatever can leave does so.
     if forbidding and not repair:
         blockers = in_force(forbidding + by_pdbs, now, patience)
-        return DrainStep(blockers=blockers, remaining=remaining, wake_at=_first_end(blockers))
+        return DrainStep(blockers=blockers, remaining=remaining, wake_at=first_end(blockers))
     free = [party for party in parties if not _is_held(party, forbidding)]
 
     # 3. Single replicas get their successors first, in case there is no room for one.
@@ -124,7 +124,7 @@ def next_drain_step(
         step.evict.extend(pod for pod in reservations if not pod.deleted_at)
     if policy.drain.finished_pods == "evict":
         step.evict.extend(pod for pod in by_role[Role.FINISHED] if not (pod.deleted_at or pod.mirror))
-    return replace(step, wake_at=_first_end(step.blockers))
+    return replace(step, wake_at=first_end(step.blockers))
 
 
 def _objections(
@@ -185,10 +185,6 @@ def _evictions(snapshot: Snapshot, policy: Policy, node: str, party: Party) -> l
     at_once = {pod.key for stop in party.stops if stop.at_once for pod in stop.pods}
     pods = (pod for key, pod in party.pods.items() if key not in otherwise)
     return [pod for pod in pods if pod.node_name == node or goes_too(pod)]
-
-
-def _first_end(blockers: Collection[Blocker]) -> datetime | None:
-    return min((blocker.until for blocker in blockers if blocker.until), default=None)
 
 
 def operands_on(

@@ -11,13 +11,13 @@ from models.cluster.pod import Pod
 from models.marks import read_mark
 from models.policy import Policy
 from models.snapshot import Snapshot
-from scheduler.drain.blocker import Blocker, in_force, with_notices_merged
+from scheduler.drain.blocker import Blocker, first_end, in_force, with_notices_merged
 from scheduler.drain.comeback import Returns
 from scheduler.drain.faulty import binding, with_faulty_node_limits
 from scheduler.drain.filters import blockers_of
 from scheduler.drain.operands import next_operands
 from scheduler.drain.pdb import pdb_blocker, pdbs_guarding, pdbs_of
-from scheduler.drain.removal import Removal, Way, by_drain
+from scheduler.drain.removal import Removal, Way, by_drain, drain_grace_seconds
 from scheduler.drain.roles import Role, role_of
 from scheduler.drain.step import DrainStep, next_drain_step
 from scheduler.drain.stops import Method, Stop
@@ -178,9 +178,8 @@ def _on_work(snapshot: Snapshot, policy: Policy, node: Node, step: DrainStep) ->
 
 def _slow_to_stop(snapshot: Snapshot, policy: Policy, step: DrainStep) -> list[Pod]:
     """A suspended job's pods are deleted with their own grace period, which an eviction shortens."""
-    if policy.drain.grace_period is None:
+    if (longest := drain_grace_seconds(policy)) is None:
         return []
-    longest = max(round(policy.drain.grace_period.total_seconds()), 1)
     slow = (pod for pod in step.remaining if pod.deletion_grace_seconds > longest)
     return [
         pod
@@ -207,8 +206,7 @@ def _on_operands(
     ]
     standing = binding(policy, standing, repair=repair)
     if blockers := in_force(standing, now, policy.scheduling.longest_protection):
-        ends = min((each.until for each in blockers if each.until), default=None)
-        return Verdict(blockers=blockers, remaining=tier, of_operands=True, wake_at=ends)
+        return Verdict(blockers=blockers, remaining=tier, of_operands=True, wake_at=first_end(blockers))
     guarded = [(pod, pdbs) for pod in live if (pdbs := pdbs_guarding(snapshot, pod))]
     refused = [each for pod, pdbs in guarded if (each := pdb_blocker(snapshot, policy, pod, pdbs))]
     removals = [by_drain(policy, pod, Way.EVICT) for pod, _ in guarded]
