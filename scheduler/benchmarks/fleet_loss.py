@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from statistics import median
 
-from models.measurement import Measurement, Run
+from models.measurement import Measurement
 from models.policy.benchmarks import Benchmark
 from scheduler.benchmarks.concern import Concern
 from scheduler.benchmarks.shift import cost_of, cost_of_loss, loss_of, percent
+from scheduler.benchmarks.tally import by_figure
 
 # The chance of ever raising a concern in one rollout, if the loss is just what the policy allows.
 _FALSE_ALARM = 0.005
@@ -25,8 +26,8 @@ def fleet_loss(name: str, benchmark: Benchmark, measurements: Collection[Measure
     better = benchmark.better
     costs: defaultdict[str, list[float]] = defaultdict(list)
     for measurement in _distinct(name, measurements):
-        after = _values(measurement.runs)
-        for figure, before in _values(measurement.before).items():
+        after = by_figure(measurement.runs)
+        for figure, before in by_figure(measurement.before).items():
             if figure in after:
                 costs[figure].append(cost_of(median(after[figure]), better) - cost_of(median(before), better))
 
@@ -61,14 +62,6 @@ def _distinct(name: str, measurements: Collection[Measurement]) -> Iterator[Meas
                 continue
             seen.add(key)
         yield measurement
-
-
-def _values(runs: Sequence[Run]) -> dict[str, list[float]]:
-    values: defaultdict[str, list[float]] = defaultdict(list)
-    for run in runs:
-        for figure, value in (run.figures or {}).items():
-            values[figure].append(value)
-    return values
 
 
 def _evidence(excesses: Sequence[float]) -> float:

@@ -1,11 +1,11 @@
 """Judges one run against what healthy nodes with the same GPUs reach."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 
 from models.measurement import Run
 from models.policy.benchmarks import Benchmark
+from scheduler.benchmarks.tally import by_figure
 
 # Slow nodes are retested, and each spoils its pairs, so healthy results can be as rare as this.
 _HEALTHY_ONE_IN = 5
@@ -53,11 +53,7 @@ def _loss(benchmark: Benchmark, value: float, level: float) -> float:
 
 
 def _levels(benchmark: Benchmark, runs: Collection[Run]) -> dict[str, float]:
-    values: defaultdict[str, list[float]] = defaultdict(list)
-    for run in runs:
-        for figure, value in (run.figures or {}).items():
-            values[figure].append(value)
-    return {figure: _level(benchmark, each) for figure, each in values.items()}
+    return {figure: _level(benchmark, each) for figure, each in by_figure(runs).items()}
 
 
 def _level(benchmark: Benchmark, values: list[float]) -> float:

@@ -1,7 +1,7 @@
 """Sorts runs into those with a result, those that failed and those that say nothing."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from models.measurement import Run
@@ -36,3 +36,11 @@ def tally(runs: Sequence[Run], figures: Sequence[str]) -> Tally:
         else:
             found.results.append(run.figures)
     return found
+
+
+def by_figure(runs: Iterable[Run]) -> dict[str, list[float]]:
+    values: defaultdict[str, list[float]] = defaultdict(list)
+    for run in runs:
+        for figure, value in (run.figures or {}).items():
+            values[figure].append(value)
+    return dict(values)

@@ -12,6 +12,7 @@ from models.policy.benchmarks import Benchmark
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord, UpgradeSpec
 from scheduler.benchmarks.stored import latest_made_by, made_by
+from scheduler.benchmarks.tally import by_figure
 from scheduler.claims.benchmarking import measures_every_node, team_size
 from scheduler.claims.membership import members
 from scheduler.rollout.targets import entries_for
@@ -56,13 +57,9 @@ def _of_a_change(
                     "inconclusive",
                     "the node's work ended before it was measured again",
                 )
-            result.figure = result.figure or next(
-                (figure for run in each.before for figure in run.figures or ()), None
-            )
-            result.runs_before, result.runs_after = (
-                _values(each.before, result.figure),
-                _values(each.runs, result.figure),
-            )
+            result.figure = result.figure or next(iter(by_figure(each.before)), None)
+            result.runs_before = _values(each.before, result.figure)
+            result.runs_after = _values(each.runs, result.figure)
             if result.before is None and result.runs_before:
                 result.before = median(result.runs_before)
             yield result
@@ -118,4 +115,4 @@ def _losses(benchmark: Benchmark, run: Run, usual: Mapping[str, float]) -> dict[
 
 
 def _values(runs: list[Run], figure: str | None) -> list[float]:
-    return [run.figures[figure] for run in runs if run.figures and figure and figure in run.figures]
+    return by_figure(runs).get(figure, []) if figure else []

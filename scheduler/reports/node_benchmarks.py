@@ -8,6 +8,7 @@ from models.measurement import BenchmarkResult, Measurement
 from models.plan import LatestResult
 from models.policy import Policy
 from models.snapshot import Snapshot
+from scheduler.benchmarks.tally import by_figure
 from scheduler.reports.benchmarks import benchmark_results
 
 
@@ -28,11 +29,10 @@ def _as_stored(node: str, latest: Measurement) -> BenchmarkResult:
     result = BenchmarkResult(node=node, benchmark=latest.benchmark, verdict="measured", partners=partners)
     if latest.comparison:
         return result.model_copy(update=dict(latest.comparison))
-    result.figure = next((figure for run in latest.runs for figure in run.figures or ()), None)
-    if figure := result.figure:
-        result.runs_after = [
-            run.figures[figure] for run in latest.runs if run.figures and figure in run.figures
-        ]
+    values = by_figure(latest.runs)
+    result.figure = next(iter(values), None)
+    if result.figure:
+        result.runs_after = values[result.figure]
         result.after = median(result.runs_after)
     last = latest.runs[-1] if latest.runs else None
     if latest.blamed or (last and last.failure):
