@@ -32,8 +32,9 @@ from scheduler.fleet.other_controllers import KURED_REBOOTING
 from scheduler.fleet.taints import emptied_by_taint
 from scheduler.remediation.detectors import unread_conditions
 from scheduler.remediation.device_faults import ADMISSION_ERRORS
-from scheduler.remediation.gpu_counts import MostSeen, expected_gpus
+from scheduler.remediation.gpu_counts import expected_gpus
 from scheduler.remediation.health import counts_from, node_faults
+from scheduler.remediation.most_seen import MostSeen
 from scheduler.remediation.triage import counted_since, incident_refusal, last_faulted, storm
 from scheduler.reports.faults import explain, unread_warning
 from worker.fault_metrics import FaultMetrics

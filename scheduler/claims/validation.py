@@ -11,9 +11,9 @@ from scheduler.common.text import some
 from scheduler.drain.operand_health import unready_reason
 from scheduler.drain.step import operands_on
 from scheduler.fleet.gpus import gpu_count
+from scheduler.fleet.inventory import declared_gpus
 from scheduler.fleet.layout import being_divided, layout_of, missing_profiles, relabelled
 from scheduler.fleet.taints import foreign_taints, spelt
-from scheduler.remediation.gpu_counts import declared_gpus
 
 
 def baseline_of(snapshot: Snapshot, policy: Policy, node: Node, version: str | None) -> Baseline:

@@ -11,7 +11,7 @@ from models.snapshot import Snapshot
 from models.values import plain_line
 from scheduler.common.parsing import whole_number
 from scheduler.fleet.gpus import listed_devices
-from scheduler.fleet.inventory import MOST_GPUS
+from scheduler.fleet.inventory import MOST_GPUS, declared_gpus
 from scheduler.fleet.shares import MOST_SHARES
 
 # nvidia-smi writes the domain with eight digits, and the kernel with four.
@@ -73,7 +73,7 @@ def with_answers(node: Node, answers: Sequence[Gpu]) -> list[Gpu]:
     if not answers:
         return earlier
     # A person who has accepted fewer GPUs has taken the others out.
-    accepted = whole_number(node.annotations.get(keys.EXPECTED_GPUS), MOST_SHARES)
+    accepted = declared_gpus(node)
     complete = sum(not gpu.silent for gpu in answers) >= min(len(earlier), accepted or MOST_SHARES)
     unheard = [] if complete else _left_out(earlier, answers)
     gpus = [_filled(gpu, earlier) for gpu in answers]

@@ -10,10 +10,12 @@ from models.gpu import read_gpus
 from models.history import read_baseline
 from models.policy import Policy
 from models.snapshot import Index, Snapshot
+from scheduler.common.parsing import whole_number
 from scheduler.common.text import counted, some
 from scheduler.fleet.gpus import gpu_count, in_fleet, is_gpu_resource, listed_devices, offered_resources
 from scheduler.fleet.mig import Profile, gpus_needed
 from scheduler.fleet.shares import (
+    MOST_SHARES,
     VOLCANO,
     WHOLE_GPU,
     amount_of,
@@ -57,6 +59,11 @@ def installed_gpus(snapshot: Snapshot, policy: Policy, node: Node) -> int:
     # What it offered before counts GPUs only where they are not divided.
     undivided = baseline and gpus == gpu_count(snapshot, policy, node) and not parts
     return max(gpus, parts, baseline.gpus if baseline and undivided else 0)
+
+
+def declared_gpus(node: Node) -> int | None:
+    """A person's word on how many the node should offer."""
+    return whole_number(node.annotations.get(keys.EXPECTED_GPUS), MOST_SHARES)
 
 
 def inventory_problems(snapshot: Snapshot, policy: Policy, names: Collection[str]) -> list[str]:

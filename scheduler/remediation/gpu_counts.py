@@ -1,8 +1,6 @@
 """How many GPUs, or shares of them, a node should offer, and the fault if it offers fewer."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import datetime, timedelta
 
 from models import keys
 from models.cluster.node import Node
@@ -12,9 +10,8 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from scheduler.common.parsing import whole_number
 from scheduler.fleet.gpus import gpu_count, listed_devices, offered_resources
-from scheduler.fleet.inventory import MOST_GPUS, physical_gpus
+from scheduler.fleet.inventory import MOST_GPUS, declared_gpus
 from scheduler.fleet.layout import (
-    Layout,
     being_divided,
     is_configured,
     keeps_gpus_whole,
@@ -31,50 +28,11 @@ from scheduler.fleet.shares import (
 )
 
 MIG_STUCK = "MigManagerStuck"
-# A label changes before the device plugin restarts, so for a while the count is still the old layout's.
-_SETTLING = timedelta(minutes=10)
 
 
-@dataclass
-class MostSeen:
-    """The most that a watcher has seen a node offer under its present layout."""
-
-    gpus: int = 0
-    _layout: Layout | None = None
-    _declared: int | None = None
-    _settled_at: datetime | None = None
-    _dividing: bool = False
-    _physical: int = 0
-    """The GPUs behind `gpus`."""
-
-    def look(self, snapshot: Snapshot, policy: Policy, node: Node, now: datetime) -> None:
-        layout, declared, earlier = layout_of(policy, node), declared_gpus(node), self._layout
-        offered, physical = gpu_count(snapshot, policy, node), physical_gpus(snapshot, policy, node)
-        was_dividing, self._dividing = self._dividing, being_divided(node)
-        if was_dividing or self._dividing or (earlier and redivided(earlier, layout)):
-            self._layout, self._settled_at = layout, now + _SETTLING
-        elif offered:
-            # An operand that stops may take its labels along.
-            self._layout = {**(earlier or {}), **layout}
-        settling = self._settled_at is not None and now < self._settled_at
-        # Fewer shares of as many GPUs are a new layout, whatever the labels say.
-        lost = (
-            _may_be_a_loss(self._physical, physical)
-            if self._physical > MOST_GPUS
-            else physical < self._physical
-        )
-        if settling or declared != self._declared or offered >= self.gpus or (offered and not lost):
-            self.gpus, self._physical, self._declared = offered, physical, declared
-
-
-def _may_be_a_loss(had: int, offered: int) -> bool:
+def may_be_a_loss(had: int, offered: int) -> bool:
     """Of shares, a machine that loses a GPU or two keeps most."""
     return had <= MOST_GPUS or not offered or offered >= had * 3 / 4
-
-
-def declared_gpus(node: Node) -> int | None:
-    """A person's word on how many the node should offer."""
-    return whole_number(node.annotations.get(keys.EXPECTED_GPUS), MOST_SHARES)
 
 
 def missing_gpus(snapshot: Snapshot, policy: Policy, node: Node, had: int) -> Iterator[Finding]:
@@ -151,6 +109,6 @@ def _remembered(policy: Policy, node: Node, offered: int) -> int:
         # Release 0.1.0 kept no layout. An exact multiple of today's count was most likely another one.
         resliced = f"{WHOLE_GPU}.replicas" in layout and offered and entry.gpus % offered == 0
         changed = redivided(entry.layout, layout) if entry.layout else is_configured(node) or resliced
-        if not changed and _may_be_a_loss(entry.gpus, offered):
+        if not changed and may_be_a_loss(entry.gpus, offered):
             counts.append(entry.gpus)
     return max(counts)

@@ -8,8 +8,8 @@ import pytest
 from models.history import Baseline, HistoryEntry, write_history
 from scheduler.claims.validation import validation_refusal
 from scheduler.fleet.layout import layout_of
-from scheduler.remediation.gpu_counts import MostSeen
 from scheduler.remediation.health import counts_from, node_faults
+from scheduler.remediation.most_seen import MostSeen
 from tests.builders import NOW, node, parse, pod, snapshot_of
 from tests.scheduler.scenes import DEFAULTS, explained, planned
 
