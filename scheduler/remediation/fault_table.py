@@ -8,6 +8,8 @@ from fnmatch import fnmatchcase
 from models.incident import Action, Finding
 from models.policy.remediation import RemediationPolicy, Rule
 
+SLOW = "Slow"
+
 
 def _span(first: int, last: int) -> range:
     return range(first, last + 1)
@@ -48,7 +50,7 @@ _AMD: dict[tuple[bool, str], str] = {
 }
 
 _DETECTORS: dict[str, dict[Action, str]] = {
-    "gpurefit": {"reboot": "MissingGPU Suspect", "manual": "Slow"},
+    "gpurefit": {"reboot": "MissingGPU Suspect", "manual": SLOW},
     "NVSentinel": {"reboot": "SysLogsGPUFallenOff", "manual": "MultipleRemediations"},
     "NVIDIA's DRA driver": {"reboot": "GpuLost", "none": "GpuUnmonitored"},
     "node-problem-detector": {

@@ -12,7 +12,7 @@ from models.snapshot import Snapshot
 from scheduler.common.parsing import named_like
 from scheduler.remediation.detectors import read_condition
 from scheduler.remediation.device_faults import admission_errors, device_taints
-from scheduler.remediation.fault_table import rule_for
+from scheduler.remediation.fault_table import SLOW, rule_for
 from scheduler.remediation.gpu_counts import missing_gpus
 from scheduler.remediation.gpu_names import MOST_NAMES
 from scheduler.remediation.xids import xid_name
@@ -111,7 +111,7 @@ def _handed_in(node: Node, now: datetime) -> Iterator[Finding]:
     if boot_id and boot_id == node.boot_id:
         yield Finding(name="Suspect", source="suspect", detail=reason[:160])
     if evidence := node.annotations.get(keys.SLOW):
-        yield Finding(name="Slow", source="suspect", detail=evidence[:400])
+        yield Finding(name=SLOW, source="suspect", detail=evidence[:400])
     for alert in read_alerts(node.annotations.get(keys.ALERTS)).values():
         if alert.boot_id == node.boot_id and now < alert.expires:
             fault = alert_finding(alert.name, alert.xid, alert.summary, alert.started)

@@ -12,7 +12,7 @@ from models.policy.remediation import Rule
 from models.repair import Prescription, Rung
 from models.values import roughly
 from scheduler.common.text import counted
-from scheduler.remediation.fault_table import rule_for
+from scheduler.remediation.fault_table import SLOW, rule_for
 from scheduler.remediation.offences import NO_OFFENCES, Offences, lemon_gpus
 from scheduler.remediation.power import power_method
 
@@ -54,7 +54,8 @@ def prescribe(
         if not incident.work_done and any(rule.physical_action for rule in rules):
             return for_a_person("it needs physical work", physical=True)
         if any(fault.action == "manual" for fault in incident.faults):
-            numbers = [fault.detail for fault in incident.faults if fault.name == "Slow"]
+            # The summary has only names, and a slow node shows a person nothing but these figures.
+            numbers = [fault.detail for fault in incident.faults if fault.name == SLOW]
             return for_a_person("; ".join([*numbers, "no rule repairs it automatically"]))
 
     rungs = _rungs(policy, node, incident, rules)
