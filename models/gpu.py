@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
+from models.lenient import if_readable
 from models.times import Time
 from models.values import Record
 
@@ -81,10 +82,7 @@ _GPUS = TypeAdapter(list[Gpu])
 
 
 def read_gpus(annotation: str | None) -> list[Gpu]:
-    try:
-        return _GPUS.validate_json(annotation) if annotation else []
-    except ValidationError:
-        return []
+    return if_readable(_GPUS.validate_json, annotation) or []
 
 
 def write_gpus(gpus: list[Gpu]) -> str:
@@ -93,7 +91,4 @@ def write_gpus(gpus: list[Gpu]) -> str:
 
 @lru_cache(maxsize=4096)
 def read_past_incident(text: str) -> PastIncident | None:
-    try:
-        return PastIncident.model_validate_json(text)
-    except ValidationError:
-        return None
+    return if_readable(PastIncident.model_validate_json, text)

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from models.goal import DRIVER, TEST
 from models.ledger import Purpose
+from models.lenient import if_readable
 from models.times import Time
 from models.values import Record
 
@@ -126,10 +127,7 @@ def read_history(annotation: str) -> tuple[HistoryEntry, ...]:
 
 
 def _stored_entries(annotation: str) -> list[Any]:
-    try:
-        return _LIST.validate_json(annotation)
-    except ValidationError:
-        return []
+    return if_readable(_LIST.validate_json, annotation) or []
 
 
 def _read_entry(stored: Any) -> HistoryEntry | None:
@@ -156,10 +154,7 @@ def append_history(annotation: str | None, entry: HistoryEntry) -> str:
 
 
 def read_baseline(annotation: str | None) -> Baseline | None:
-    try:
-        return Baseline.model_validate_json(annotation or "")
-    except ValidationError:
-        return None
+    return if_readable(Baseline.model_validate_json, annotation)
 
 
 def write_history(visits: Sequence[HistoryEntry]) -> str:

@@ -2,9 +2,10 @@
 
 from typing import Literal, get_args
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from models.gpu import Culprit
+from models.lenient import if_readable
 from models.times import Time
 from models.values import Record
 
@@ -96,18 +97,12 @@ _ALERTS = TypeAdapter(dict[str, Alert])
 
 
 def read_incident(annotation: str | None) -> Incident | None:
-    try:
-        return Incident.model_validate_json(annotation) if annotation else None
-    except ValidationError:
-        return None
+    return if_readable(Incident.model_validate_json, annotation)
 
 
 def read_alerts(annotation: str | None) -> dict[str, Alert]:
     """By fingerprint."""
-    try:
-        return _ALERTS.validate_json(annotation) if annotation else {}
-    except ValidationError:
-        return {}
+    return if_readable(_ALERTS.validate_json, annotation) or {}
 
 
 def write_alerts(alerts: dict[str, Alert]) -> str | None:

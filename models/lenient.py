@@ -1,10 +1,22 @@
-"""Reads what a later release may have stored, and writes it back whole."""
+"""Reads what a later release or a person may have stored, and writes it back whole."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+Value = TypeVar("Value")
+
 _IDENTITY = ("token", "startedAt")
+
+
+def if_readable(validate_json: Callable[[str], Value], text: str | None) -> Value | None:
+    """Anyone can edit an annotation, so one that is damaged reads as absent."""
+    try:
+        return validate_json(text) if text else None
+    except ValidationError:
+        return None
 
 
 def carried_over(stored: Any, read: Any, changed: Any) -> Any:

@@ -1,8 +1,7 @@
 """What a drain writes on a user's object, so that any worker can put the object back."""
 
-from pydantic import ValidationError
-
 from models.cluster.base import KubeObject
+from models.lenient import if_readable
 from models.times import Time
 from models.values import Record
 
@@ -19,8 +18,5 @@ class DrainMark(Record):
 
 
 def read_mark(item: KubeObject, key: str) -> DrainMark | None:
-    try:
-        mark = DrainMark.model_validate_json(item.annotations[key]) if key in item.annotations else None
-    except ValidationError:
-        return None
+    mark = if_readable(DrainMark.model_validate_json, item.annotations.get(key))
     return mark if mark and mark.uid == item.uid else None

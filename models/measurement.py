@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
+from models.lenient import if_readable
 from models.times import Time
 from models.values import Record
 
@@ -85,10 +86,7 @@ _MEASUREMENTS = TypeAdapter(tuple[Measurement, ...])
 
 def read_measurements(annotation: str | None) -> tuple[Measurement, ...]:
     """Oldest first. A damaged annotation reads as a node that has not been measured."""
-    try:
-        return _MEASUREMENTS.validate_json(annotation) if annotation else ()
-    except ValidationError:
-        return ()
+    return if_readable(_MEASUREMENTS.validate_json, annotation) or ()
 
 
 def write_measurements(measurements: Sequence[Measurement]) -> str:

@@ -3,8 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import ValidationError
-
+from models.lenient import if_readable
 from models.times import Time
 from models.values import Record
 
@@ -72,7 +71,4 @@ class Told(Record):
 
 
 def read_told(annotation: str | None) -> Told | None:
-    try:
-        return Told.model_validate_json(annotation) if annotation else None
-    except ValidationError:
-        return None
+    return if_readable(Told.model_validate_json, annotation)

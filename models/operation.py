@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
+from pydantic import AwareDatetime, Field, TypeAdapter
 
 from models.gpu import Culprit
+from models.lenient import if_readable
 from models.plan import JobHit
 from models.signature import SignedCommand
 from models.values import Record
@@ -94,10 +95,7 @@ _JOURNAL = TypeAdapter(list[Operation])
 
 def read_journal(annotation: str | None) -> list[Operation]:
     """The operations that a node still carries, oldest first. Only the last can be unfinished."""
-    try:
-        return [each for each in _JOURNAL.validate_json(annotation) if each.steps] if annotation else []
-    except ValidationError:
-        return []
+    return [each for each in if_readable(_JOURNAL.validate_json, annotation) or () if each.steps]
 
 
 def write_journal(operations: Sequence[Operation]) -> str | None:

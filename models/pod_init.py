@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
+from models.lenient import if_readable
 from models.notice import WorkloadNotice
 from models.times import Time
 from models.values import Input, Name, Record
@@ -45,10 +46,7 @@ class LastRetry(Record):
 
 
 def read_last_retry(text: str | None) -> LastRetry | None:
-    try:
-        return LastRetry.model_validate_json(text) if text else None
-    except ValidationError:
-        return None
+    return if_readable(LastRetry.model_validate_json, text)
 
 
 class Judgement(Record):

@@ -1,7 +1,8 @@
 """What a node said when it was last asked for its steps' versions, and about its boot."""
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
+from models.lenient import if_readable
 from models.times import Time
 from models.values import Record
 
@@ -22,10 +23,7 @@ _READINGS = TypeAdapter(dict[str, Reading])
 
 def read_readings(annotation: str | None) -> dict[str, Reading]:
     """A damaged annotation only means that the node is asked again."""
-    try:
-        return _READINGS.validate_json(annotation) if annotation else {}
-    except ValidationError:
-        return {}
+    return if_readable(_READINGS.validate_json, annotation) or {}
 
 
 def write_readings(readings: dict[str, Reading]) -> str:

@@ -1,11 +1,10 @@
 """Since when and why a node is quarantined, and whether a person has acknowledged that."""
 
-from pydantic import ValidationError
-
 from models import keys
 from models.cluster.node import Node
 from models.history import HistoryEntry, Outcome
 from models.ledger import Claim
+from models.lenient import if_readable
 from models.node_change import NodeChange
 from models.quarantine import Quarantine
 from models.values import plain_line
@@ -71,9 +70,8 @@ def _latest_entry(node: Node) -> HistoryEntry | None:
 
 
 def _stored(node: Node) -> Quarantine | None:
-    try:
-        stored = Quarantine.model_validate_json(node.annotations.get(keys.QUARANTINE, ""))
-    except ValidationError:
+    stored = if_readable(Quarantine.model_validate_json, node.annotations.get(keys.QUARANTINE))
+    if stored is None:
         return None
     entry = _latest_entry(node)
     return stored if entry is None or entry.token == stored.token else None

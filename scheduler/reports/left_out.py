@@ -1,14 +1,14 @@
 """Why a rollout that has ended left nodes out. The ledger has room for the first few only."""
 
 import json
-from contextlib import suppress
 from typing import Any, Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from models import keys
 from models.cluster.base import ConfigMap
 from models.ledger import Ledger
+from models.lenient import if_readable
 from models.snapshot import Snapshot
 from models.stored import our_configmap
 from models.upgrade import UpgradeRecord
@@ -35,10 +35,8 @@ def left_out_manifest(rollout: Rollout) -> dict[str, Any] | None:
 
 
 def left_out(snapshot: Snapshot, record: UpgradeRecord) -> dict[str, Why]:
-    with suppress(ValidationError):
-        if stored := our_configmap(snapshot, _name(record)):
-            return _REASONS.validate_json(stored.data.get(_KEY, ""))
-    return {}
+    stored = our_configmap(snapshot, _name(record))
+    return if_readable(_REASONS.validate_json, stored.data.get(_KEY) if stored else None) or {}
 
 
 def outlived(snapshot: Snapshot, ledger: Ledger) -> list[str]:
