@@ -6,7 +6,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, NoReturn, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TypeVar
 
 import typer
 from pydantic import BaseModel
@@ -14,9 +14,11 @@ from pydantic import BaseModel
 from cli.failure import Failure as Failure
 from cli.options import Global
 from cli.views.text import note, printable
-from kube.api import KubeError
-from kube.cluster import Cluster, connect
 from models.document import MAX_BYTES, InputError, read_document
+
+# The API client takes long to import, and a command that reads a snapshot never needs it.
+if TYPE_CHECKING:
+    from kube.cluster import Cluster
 
 Arguments = ParamSpec("Arguments")
 Model = TypeVar("Model", bound=BaseModel)
@@ -44,12 +46,14 @@ def _explain(error: Exception) -> NoReturn:
         # Its frames hold what filled the memory, and printing needs some of that back.
         error.__traceback__ = error.__context__ = None
         error = Failure("out of memory; give the command more, or a snapshot with fewer objects")
-    if isinstance(error, InputError) or (isinstance(error, KubeError) and error.status in (0, 401)):
-        code = 2
-    elif isinstance(error, Failure | KubeError):
-        code = 1
+    if isinstance(error, InputError | Failure):
+        code = 2 if isinstance(error, InputError) else 1
     else:
-        raise error
+        from kube.api import KubeError
+
+        if not isinstance(error, KubeError):
+            raise error
+        code = 2 if error.status in (0, 401) else 1
     typer.echo(f"error: {printable(str(error))}", err=True)
     raise typer.Exit(code)
 
@@ -76,7 +80,9 @@ def parse_file(model: type[Model], path: Path, content: bytes) -> Model:
 
 
 @asynccontextmanager
-async def open_cluster(name: str) -> AsyncIterator[Cluster]:
+async def open_cluster(name: str) -> AsyncIterator["Cluster"]:
     """A loaded cache that is kept current. `name` is the command, for the audit log."""
+    from kube.cluster import connect
+
     async with connect(name, Global.context) as cluster, cluster.following():
         yield cluster

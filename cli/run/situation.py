@@ -11,7 +11,6 @@ from cli.run.command import Failure, read_file
 from cli.run.snapshot_file import read_snapshot
 from cli.views.text import note, print_json
 from kube import paths
-from kube.cluster import connect
 from models import keys
 from models.cluster.kinds import KINDS, unreadable_warning
 from models.cluster.pod import Pod
@@ -93,6 +92,8 @@ async def _read_snapshot(file: Path, needs_nodes: bool, needs_ledger: bool) -> t
 
 
 async def _read_cluster(command: str, needs_ledger: bool) -> tuple[Snapshot, list[str]]:
+    from kube.cluster import connect
+
     async with connect(command, Global.context) as cluster:
         forbidden = cluster.cache.forbidden
     if needs_ledger and paths.OUR_CONFIGMAPS in forbidden:

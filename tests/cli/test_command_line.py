@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -9,13 +10,26 @@ from cli.views.text import printable
 from tests.harness.sre import run_cli
 
 
+def output_and_imports(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "cli", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return done.stdout, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
 @pytest.mark.parametrize("group", [[], ["upgrade"], ["node"], ["lab"], ["pods"]])
 def test_help_imports_nothing_heavy(group):
-    command = [sys.executable, "-X", "importtime", "-m", "cli", *group, "--help"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "Usage: gpurefit" in done.stdout and "typer" in imported
+    output, imported = output_and_imports(*group, "--help")
+    assert "Usage: gpurefit" in output and "typer" in imported
     assert not imported & {"aiohttp", "kubernetes", "models", "rich", "temporalio", "yaml"}
+
+
+def test_a_plan_from_a_snapshot_imports_no_client():
+    examples = Path(__file__).parents[2] / "examples"
+    output, imported = output_and_imports(
+        "rollout", "plan", "-f", examples / "upgrade.yaml", "--snapshot", examples / "snapshot.json"
+    )
+    assert "Plan for" in output and "pydantic" in imported
+    assert not imported & {"aiohttp", "kubernetes", "temporalio"}
 
 
 @pytest.mark.parametrize(
