@@ -1,17 +1,16 @@
 """`gpurefit upgrade report`."""
 
+from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 
-from cli.options import Format, Global
+from cli.options import Format
 from cli.run.command import command
 from cli.run.page_file import write_page
 from cli.run.record import read_record
-from cli.run.situation import look
+from cli.run.situation import Situation, look
 from cli.views.report import print_report, report_page
-from kube.api import Api
 from kube.cluster import Cluster
-from kube.credentials import Credentials
 from kube.operations import read_operations
 from models import keys
 from models.operation import Operation
@@ -29,16 +28,20 @@ async def report(
     output: Format,
     html: Path | None,
 ) -> None:
-    seen = await look("upgrade report", snapshot, policy, now, needs_nodes=True, needs_ledger=True)
-    record = upgrade_to_report(seen.ledger, name)
-    stored, warnings = list[Operation](), list[str]()
-    if not snapshot:
-        async with Api(Credentials(Global.context), "upgrade report") as api:
-            stored, warnings = await read_operations(api, Operation, _selector(record.spec.name))
+    async with AsyncExitStack() as stack:
+        seen = await look(
+            "upgrade report", snapshot, policy, now, needs_nodes=True, needs_ledger=True, keep_open=stack
+        )
+        name, stored, warnings = (
+            upgrade_to_report(seen.ledger, name).spec.name,
+            list[Operation](),
+            list[str](),
+        )
+        if seen.cluster:
+            stored, warnings = await read_operations(seen.cluster.api, Operation, _selector(name))
     operations = whole_record(seen.snapshot, seen.policy, seen.snapshot.nodes.values(), stored, seen.now)
-    result = report_upgrade(seen.snapshot, seen.policy, seen.ledger, record, seen.now, operations)
-    result.jobs_recorded &= not (snapshot or warnings)
-    result.warnings += warnings
+    result = _report(seen, name, operations, warnings)
+    result.jobs_recorded &= not snapshot
     if html:
         write_page(html, report_page(result), seen.warnings)
     seen.show(result, output, print_report)
@@ -49,9 +52,13 @@ async def make_report(cluster: Cluster, name: str | None) -> Report:
     operations, warnings = await read_record(
         cluster, Operation, _selector(name), cluster.snapshot.nodes.values()
     )
-    ledger = cluster.ledger.cached
-    record = upgrade_to_report(ledger, name)
-    result = report_upgrade(cluster.snapshot, cluster.policy, ledger, record, datetime.now(UTC), operations)
+    seen = Situation(cluster.snapshot, cluster.policy, cluster.ledger.cached, datetime.now(UTC), [])
+    return _report(seen, name, operations, warnings)
+
+
+def _report(seen: Situation, name: str, operations: list[Operation], warnings: list[str]) -> Report:
+    record = upgrade_to_report(seen.ledger, name)
+    result = report_upgrade(seen.snapshot, seen.policy, seen.ledger, record, seen.now, operations)
     result.jobs_recorded &= not warnings
     result.warnings += warnings
     return result

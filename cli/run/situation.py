@@ -1,10 +1,11 @@
 """What the commands that only look decide on: a cluster or a snapshot, a policy, and a time."""
 
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from cli.options import Format, Global
 from cli.run.command import Failure, read_file
@@ -21,6 +22,9 @@ from models.policy import Policy
 from models.snapshot import Snapshot
 from models.stored import LedgerDamaged, our_configmap, read_ledger, read_policy
 
+if TYPE_CHECKING:
+    from kube.cluster import Cluster
+
 Result = TypeVar("Result")
 
 _GET_FLEET = "kubectl get nodes,pods,poddisruptionbudgets -A -o json"
@@ -35,6 +39,8 @@ class Situation:
     now: datetime
     warnings: list[str]
     """What could not be seen."""
+    cluster: "Cluster | None" = None
+    """Its connection is closed, unless `look` was given a stack to keep it in."""
 
     def show(self, result: Result, output: Format, print_text: Callable[[Result], None]) -> None:
         """The warnings wait until now, so that a command that refuses its input prints only that."""
@@ -54,14 +60,20 @@ async def look(
     *,
     needs_nodes: bool = False,
     needs_ledger: bool = False,
+    keep_open: AsyncExitStack | None = None,
 ) -> Situation:
     """It needs no Temporal, and writes nothing. What is missing but not needed draws a warning."""
     moment = parse_time(now) if now is not None else None
     policy = read_file(Policy, policy_file) if policy_file else None
+    cluster = None
     if snapshot_file:
         snapshot, warnings = await _read_snapshot(snapshot_file, needs_nodes, needs_ledger)
     else:
-        snapshot, warnings = await _read_cluster(command, needs_ledger)
+        from kube.cluster import connect
+
+        async with AsyncExitStack() as briefly:
+            cluster = await (keep_open or briefly).enter_async_context(connect(command, Global.context))
+        snapshot, warnings = cluster.snapshot, _unseen(cluster, needs_ledger)
     try:
         ledger = read_ledger(our_configmap(snapshot, keys.LEDGER_CONFIGMAP))
     except LedgerDamaged as damage:
@@ -74,7 +86,7 @@ async def look(
         absent = f"found no ConfigMap {keys.NAMESPACE}/{keys.POLICY_CONFIGMAP}"
         warnings.append(f"{absent}; using the default policy (--policy FILE names another)")
     policy = policy or read_policy(stored_policy)
-    return Situation(snapshot, policy, ledger, moment or datetime.now(UTC), warnings)
+    return Situation(snapshot, policy, ledger, moment or datetime.now(UTC), warnings, cluster)
 
 
 async def _read_snapshot(file: Path, needs_nodes: bool, needs_ledger: bool) -> tuple[Snapshot, list[str]]:
@@ -91,19 +103,15 @@ async def _read_snapshot(file: Path, needs_nodes: bool, needs_ledger: bool) -> t
     return snapshot, warnings
 
 
-async def _read_cluster(command: str, needs_ledger: bool) -> tuple[Snapshot, list[str]]:
-    from kube.cluster import connect
-
-    async with connect(command, Global.context) as cluster:
-        forbidden = cluster.cache.forbidden
+def _unseen(cluster: "Cluster", needs_ledger: bool) -> list[str]:
+    forbidden = cluster.cache.forbidden
     if needs_ledger and paths.OUR_CONFIGMAPS in forbidden:
         raise Failure(f"not allowed to list configmaps in namespace {keys.NAMESPACE}, where the ledger is")
     # These two serve only a cache that goes on watching.
     hidden = sorted({path.rpartition("/")[2] for path in forbidden - {paths.DEFINITIONS, paths.OUR_JOBS}})
     warnings = [f"not allowed to list {', '.join(hidden)}; reckoning without them"] if hidden else []
     objects = (item for kind in KINDS for item in cluster.snapshot.all(kind.model).values())
-    warnings += at_most_a_few([unreadable_warning(item) for item in objects if item.unreadable])
-    return cluster.snapshot, warnings
+    return warnings + at_most_a_few([unreadable_warning(item) for item in objects if item.unreadable])
 
 
 def parse_time(text: str) -> datetime:
