@@ -1,6 +1,5 @@
 """`gpurefit fleet report`."""
 
-import gc
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -23,8 +22,9 @@ from models.document import InputError
 from models.fleet_report import FleetReport
 from models.operation import Outage
 from models.stored import our_configmap
-from models.times import within_reach
 from models.values import parse_duration
+from scheduler.common.collector import collector_paused
+from scheduler.common.parsing import moment
 from scheduler.common.text import quoted, stamp
 from scheduler.record.objects import day
 from scheduler.reports.fleet import Period, report_fleet
@@ -33,15 +33,11 @@ from scheduler.reports.fleet import Period, report_fleet
 @command
 async def report(since: str, until: str | None, output: ReportFormat, html: Path | None) -> None:
     _period(since, until)
-    # A year's record is many objects and no garbage, so each collection would walk them all in vain.
-    gc.disable()
-    try:
+    with collector_paused():
         async with Api(Credentials(Global.context), "fleet report") as api:
             cluster = Cluster(api)
             await cluster.cache.load(ConfigMap, Node, DeviceClass, ResourceSlice)
             result = await make_fleet_report(cluster, since, until)
-    finally:
-        gc.enable()
     if html:
         write_page(html, fleet_page(result), [])
     if output == ReportFormat.JSON:
@@ -85,9 +81,6 @@ def _period(since: str, until: str | None) -> Period:
 
 def _moment(option: str, text: str, now: datetime) -> datetime:
     try:
-        return within_reach(datetime.fromisoformat(text.strip().upper())).astimezone(UTC)
-    except ValueError:
-        try:
-            return now - parse_duration(text)
-        except ValueError as error:
-            raise InputError(f"{option}: {error}; or give a date such as 2027-01-01") from None
+        return moment(text) or now - parse_duration(text)
+    except ValueError as error:
+        raise InputError(f"{option}: {error}; or give a date such as 2027-01-01") from None
