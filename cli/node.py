@@ -9,6 +9,8 @@ from cli.options import Format, NodeArgument, Now, Output, PolicyFile, Reason, S
 
 app = typer.Typer(help="List the nodes, look at one, or take it out of service.", no_args_is_help=True)
 
+ShownReason = Annotated[str, typer.Option(help="Shown on the node and kept in its history.")]
+
 
 @app.command("list")
 def list_nodes(
@@ -48,7 +50,7 @@ def _maintenance(action: Literal["drain", "reboot", "hold", "release"], help: st
     @app.command(action, help=help)
     def maintain(
         node: NodeArgument,
-        reason: Annotated[str, typer.Option(help="Shown on the node and kept in its history.")] = "",
+        reason: ShownReason = "",
         wait: Wait = False,
     ) -> None:
         from cli.run import maintenance
@@ -68,7 +70,7 @@ def remediate(
     action: Annotated[
         str | None, typer.Option(help="The remedy to start with: reset, reboot, power-cycle or replace.")
     ] = None,
-    reason: Annotated[str, typer.Option(help="Shown on the node and kept in its history.")] = "",
+    reason: ShownReason = "",
     wait: Wait = False,
 ) -> None:
     """Repair a node with ever stronger remedies, whether or not a detector has found a fault."""

@@ -10,7 +10,7 @@ from cli.run.report import make_report
 from cli.ui.answers import Answers
 from cli.ui.cards import capped
 from cli.views.fleet_report import fleet_page
-from cli.views.history import history_tables
+from cli.views.history import history_tables, latest_output
 from cli.views.page import Page, templates
 from cli.views.report import report_page
 from cli.views.tables import Table
@@ -58,10 +58,9 @@ class Records:
 
 def _history_page(result: NodeHistory) -> Page:
     tables = history_tables(result)
-    for entry in [each for each in result.history if each.token in result.output][-1:]:
-        for step, text in result.output[entry.token].items():
-            title = f"End of the output of the failed {step.partition('-')[2]} task"
-            tables.append(Table(title, [entry.owner], [[line] for line in text.splitlines()[-_LAST_LINES:]]))
+    for task, owner, lines in latest_output(result):
+        title = f"End of the output of the failed {task} task"
+        tables.append(Table(title, [owner], [[line] for line in lines[-_LAST_LINES:]]))
     evidence = f"kubectl -n {keys.NAMESPACE} describe configmap {result.evidence}"
     facts = [("Latest evidence", evidence)] if result.evidence else []
     empty = "" if any(each.rows for each in tables) else f"gpurefit has never taken {result.node}."

@@ -12,6 +12,7 @@ _HALF_BAR = 8
 _NARROWEST = 0.05
 _MOST_PLOTTED = 200
 _TESTS_VERDICTS = ("good", "slow", "undecided", "open")
+_TONES = {"regressed": "bad", "slow": "bad", "passed": "good", "good": "good"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def results_table(results: Sequence[BenchmarkResult], *, bars: bool = True) -> T
             " ".join(filter(None, [each.benchmark, each.figure])),
             *(_figure(each.before), _figure(each.after), _change(each)),
             *([_bar(each.loss, scale)] if bars else []),
-            each.verdict + (f": {each.reason}" if each.reason and each.verdict != "passed" else ""),
+            verdict_in_words(each),
         ]
         for each in results
     ]
@@ -54,6 +55,10 @@ def results_table(results: Sequence[BenchmarkResult], *, bars: bool = True) -> T
         f"{count} {verdict}" for verdict, count in Counter(each.verdict for each in results).items()
     )
     return Table(f"Benchmarks: {tally}", [*header, *(["   Worse|Better"] if bars else []), "Verdict"], rows)
+
+
+def verdict_in_words(result: BenchmarkResult) -> str:
+    return result.verdict + (f": {result.reason}" if result.reason and result.verdict != "passed" else "")
 
 
 def plots(results: Sequence[BenchmarkResult]) -> list[Plot]:
@@ -81,11 +86,7 @@ def _plot(name: str, results: list[BenchmarkResult]) -> Plot:
     rows = [
         PlotRow(
             each.node,
-            "bad"
-            if each.verdict in ("regressed", "slow")
-            else "good"
-            if each.verdict in ("passed", "good")
-            else "busy",
+            _TONES.get(each.verdict, "busy"),
             [*map(left, shares(each, each.runs_before))],
             [*map(left, shares(each, each.runs_after))],
             f"{_change(each)} {each.verdict}".removeprefix("- "),

@@ -6,8 +6,8 @@ from cli.views.tables import Table, clock
 from models.signature import SignedCommand
 
 
-def commands_table(commands: Sequence[SignedCommand], title: str = "Commands") -> Table:
+def commands_table(commands: Sequence[SignedCommand]) -> Table:
     rows = [
         [clock(each.at, seconds=True), each.command, each.by or "unsigned", each.reason] for each in commands
     ]
-    return Table(title, ["When (UTC)", "Command", "By", "Reason"], rows)
+    return Table("Commands", ["When (UTC)", "Command", "By", "Reason"], rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from cli.views.benchmarks import verdict_in_words
 from cli.views.gpus import gpus_in_words, gpus_table
 from cli.views.tables import Table, clock, jobs_table, number, print_facts, print_list
 from cli.views.text import say
@@ -62,7 +63,7 @@ def _benchmarks(results: Sequence[LatestResult]) -> Table:
             f"{clock(each.at)} UTC",
             each.rollout or "-",
             *("-" if figure is None else f"{figure:.5g}" for figure in (each.before, each.after)),
-            each.verdict + (f": {each.reason}" if each.reason and each.verdict != "passed" else ""),
+            verdict_in_words(each),
         ]
         for each in results
     ]

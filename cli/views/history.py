@@ -1,11 +1,12 @@
 """A node's history, as text and as the tables of a page."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from cli.views.commands import commands_table
 from cli.views.gpus import incidents_table
 from cli.views.tables import Table, clock, number, print_list
-from cli.views.text import say
+from cli.views.text import heading, say
 from models import keys
 from models.goal import Goal
 from models.history import State
@@ -25,14 +26,18 @@ def print_history(result: NodeHistory) -> None:
         table.print()
     print_list("Warnings", result.warnings)
     if result.evidence:
-        say("")
-        say(f"Latest evidence: kubectl -n {keys.NAMESPACE} describe configmap {result.evidence}")
+        heading(f"Latest evidence: kubectl -n {keys.NAMESPACE} describe configmap {result.evidence}")
+    for task, owner, lines in latest_output(result):
+        heading(f"Output of the failed {task} task, under {owner}:")
+        for line in lines:
+            say(f"  {line}")
+
+
+def latest_output(result: NodeHistory) -> Iterator[tuple[str, str, list[str]]]:
+    """The name, the owner and the lines of each task that failed under the latest claim to have kept any."""
     for entry in [each for each in result.history if each.token in result.output][-1:]:
         for step, text in result.output[entry.token].items():
-            say("")
-            say(f"Output of the failed {step.partition('-')[2]} task, under {entry.owner}:")
-            for line in text.splitlines():
-                say(f"  {line}")
+            yield step.partition("-")[2], entry.owner, text.splitlines()
 
 
 def history_tables(result: NodeHistory) -> list[Table]:

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from cli.views.tables import MOST_ROWS, Table, clock, print_list
-from cli.views.text import say
+from cli.views.tables import MOST_ROWS, Table, clock, print_list, say_what_is_left
+from cli.views.text import heading, say
 from models.notice import WorkloadNotice
 from models.pod_init import Judgement, NamespaceExplanation, PodsExplanation
 from scheduler.common.text import counted
@@ -26,8 +26,7 @@ def print_pods(explanation: PodsExplanation) -> None:
     Table("Workloads without pods", ["Workload", "Phase", "Verdict", "Reason"], rows).print()
     print_list("Warnings", explanation.warnings)
     if explanation.held and not all(map(_waits, [*pods, *workloads])):
-        say("")
-        say(f"Nothing is done about these: {explanation.held}")
+        heading(f"Nothing is done about these: {explanation.held}")
 
 
 def print_namespace(explanation: NamespaceExplanation) -> None:
@@ -37,22 +36,19 @@ def print_namespace(explanation: NamespaceExplanation) -> None:
     ahead = [each for each in explanation.maintenance if each.stage == "scheduled"]
     _print_notices("Maintenance ahead", ahead)
     if not ahead:
-        say("")
-        say("No maintenance is known to be ahead of the nodes that its pods run on.")
+        heading("No maintenance is known to be ahead of the nodes that its pods run on.")
     _print_notices("Stopped lately", [each for each in explanation.maintenance if each.stage == "stopped"])
 
 
 def _print_notices(title: str, notices: Sequence[WorkloadNotice]) -> None:
     """A table would cut off the command at the end of a message."""
     if notices:
-        say("")
-        say(title)
+        heading(title)
     for each in notices[:MOST_ROWS]:
         say(f"  {each.workload}: {f'{clock(each.at)} UTC' if each.at else 'no time is set'}")
         for sentence in re.split(r"(?<=\.) (?=[A-Z])", each.message[:1000]):
             say(f"    {sentence}")
-    if len(notices) > MOST_ROWS:
-        say(f"  and {len(notices) - MOST_ROWS} more; `-o json` has all")
+    say_what_is_left(len(notices))
 
 
 def _waits(judgement: Judgement) -> bool:

@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import TypeVar
 
 from cli.views.node_list import why_out
-from cli.views.tables import age, clipped
-from cli.views.text import print_table, say
+from cli.views.tables import age, clipped, print_indented
+from cli.views.text import heading, say
 from models.fleet import FleetStatus, RolloutSummary
 from models.goal import Goal
 from models.ledger import MOST_NOTES
@@ -61,7 +61,7 @@ class StatusView:
 
     def _attention(self) -> None:
         items = self.fleet.attention
-        _heading(f"Needs a person ({len(items)})" if items else "Nothing needs a person.")
+        heading(f"Needs a person ({len(items)})" if items else "Nothing needs a person.")
         shown, left = self._cut(items, lambda each: each.kind)
         for each in shown:
             since = f", for {age(each.since, self.now)}" if each.since else ""
@@ -73,7 +73,7 @@ class StatusView:
 
     def _rollouts(self) -> None:
         rollouts = self.fleet.rollouts
-        _heading("Rollouts" if rollouts else "No rollout is running.")
+        heading("Rollouts" if rollouts else "No rollout is running.")
         rows = [
             [
                 each.name,
@@ -85,7 +85,7 @@ class StatusView:
             ]
             for each in rollouts
         ]
-        _table("NAME GOAL PHASE DONE TIME NOTE", rows)
+        print_indented(["NAME", "GOAL", "PHASE", "DONE", "TIME", "NOTE"], rows)
 
     def _time(self, rollout: RolloutSummary) -> str:
         if rollout.finished_at:
@@ -103,7 +103,7 @@ class StatusView:
 
     def _queued(self) -> None:
         queued = self.fleet.queued
-        _heading("Queued and scheduled" if queued else "Nothing is queued or scheduled.")
+        heading("Queued and scheduled" if queued else "Nothing is queued or scheduled.")
         shown, left = self._cut(queued, lambda each: each.subject if each.kind == "rollout" else each.kind)
         rows = [
             [
@@ -115,7 +115,7 @@ class StatusView:
             ]
             for each in shown
         ]
-        _table("WHAT NODES FOR DUE CAUSE", rows)
+        print_indented(["WHAT", "NODES", "FOR", "DUE", "CAUSE"], rows)
         _say_what_is_left(left)
         if len(self.fleet.requests) >= MOST_NOTES:
             say(f"  More requests may wait in Temporal: the ledger notes only {MOST_NOTES}.")
@@ -123,7 +123,7 @@ class StatusView:
     def _out_of_service(self) -> None:
         out = self.fleet.out_of_service
         tally = ", ".join(f"{count} {state}" for state, count in Counter(x.state for x in out).most_common())
-        _heading(f"Out of service: {tally}" if out else "Every node is in service.")
+        heading(f"Out of service: {tally}" if out else "Every node is in service.")
         shown, left = self._cut(sorted(out, key=lambda each: each.since or self.now), lambda each: each.state)
         rows = [
             [
@@ -132,39 +132,39 @@ class StatusView:
             ]
             for each in shown
         ]
-        _table("NODE STATE OWNER FOR REASON", rows)
+        print_indented(["NODE", "STATE", "OWNER", "FOR", "REASON"], rows)
         _say_what_is_left(left, "gpurefit node list --state out")
 
     def _workloads(self) -> None:
         if changed := self.fleet.changed_workloads:
-            _heading("Workloads to be put back")
+            heading("Workloads to be put back")
             shown, left = self._cut(changed, lambda each: "overdue" if each.overdue else each.change)
             rows = [
                 [each.workload, each.change, each.node, age(each.since, self.now), _OVERDUE * each.overdue]
                 for each in shown
             ]
-            _table("WORKLOAD IS DRAINING FOR NOTE", rows)
+            print_indented(["WORKLOAD", "IS", "DRAINING", "FOR", "NOTE"], rows)
             _say_what_is_left(left)
 
     def _failures(self) -> None:
         failures = self.fleet.failures
-        _heading("Failed in the last 24 hours" if failures else "Nothing has failed in the last 24 hours.")
+        heading("Failed in the last 24 hours" if failures else "Nothing has failed in the last 24 hours.")
         shown, left = self._cut(failures, lambda each: each.outcome)
         rows = [
             [age(each.at, self.now), each.owner, each.outcome, each.state or "-", clipped(each.reason)]
             for each in shown
         ]
-        _table("AGO WORKFLOW OUTCOME NOW REASON", rows)
+        print_indented(["AGO", "WORKFLOW", "OUTCOME", "NOW", "REASON"], rows)
         _say_what_is_left(left)
 
     def _commands(self) -> None:
         if commands := self.fleet.commands:
-            _heading("Latest commands")
+            heading("Latest commands")
             shown, left = self._cut(commands, lambda each: " ".join(each.command.split()[:2]))
             rows = [
                 [age(each.at, self.now), each.command, each.by or "unsigned", each.reason] for each in shown
             ]
-            _table("AGO COMMAND BY REASON", rows)
+            print_indented(["AGO", "COMMAND", "BY", "REASON"], rows)
             _say_what_is_left(left)
 
     def _cut(self, items: Sequence[Item], kind: Callable[[Item], str]) -> tuple[Sequence[Item], Counter[str]]:
@@ -182,17 +182,6 @@ class StatusView:
 def _goal(rollout: RolloutSummary) -> str:
     words = Goal(rollout.version).words
     return words if not rollout.rolling_back else "release" if rollout.action == "drain" else f"undo {words}"
-
-
-def _heading(text: str) -> None:
-    say("")
-    say(text)
-
-
-def _table(header: str, rows: Sequence[Sequence[str]]) -> None:
-    if rows:
-        indented = [[f"  {first}", *others] for first, *others in (header.split(), *rows)]
-        print_table(indented[0], indented[1:], empty="")
 
 
 def _say_what_is_left(left: Counter[str], command: str = "gpurefit status --all") -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from cli.views.text import print_table, say
+from cli.views.text import heading, print_table, say
 from models.plan import JobHit
 from models.upgrade import NodeNote
 from models.values import roughly
@@ -26,21 +26,24 @@ class Table:
 
     def print(self) -> None:
         if self.rows:
-            say("")
-            say(self.title)
+            heading(self.title)
             rows = [[clipped(cell) for cell in row] for row in self.rows[:MOST_ROWS]]
-            indented = [[f"  {row[0]}", *row[1:]] for row in ([each.upper() for each in self.header], *rows)]
-            print_table(indented[0], indented[1:], empty="")
-            _say_what_is_left(len(self.rows))
+            print_indented([each.upper() for each in self.header], rows)
+            say_what_is_left(len(self.rows))
+
+
+def print_indented(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    if rows:
+        indented = [[f"  {first}", *others] for first, *others in (header, *rows)]
+        print_table(indented[0], indented[1:], empty="")
 
 
 def print_list(title: str, items: Sequence[str]) -> None:
     if items:
-        say("")
-        say(title)
+        heading(title)
         for item in items[:MOST_ROWS]:
             say(f"  {clipped(item)}")
-        _say_what_is_left(len(items))
+        say_what_is_left(len(items))
 
 
 def print_facts(facts: Sequence[tuple[str, str]]) -> None:
@@ -49,7 +52,7 @@ def print_facts(facts: Sequence[tuple[str, str]]) -> None:
         say(f"  {label.ljust(width)}  {clipped(value)}")
 
 
-def _say_what_is_left(total: int) -> None:
+def say_what_is_left(total: int) -> None:
     if total > MOST_ROWS:
         say(f"  and {total - MOST_ROWS} more; `-o json` has all")
 

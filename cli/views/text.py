@@ -18,6 +18,11 @@ def say(line: str) -> None:
     print(printable(line), flush=True)
 
 
+def heading(line: str) -> None:
+    say("")
+    say(line)
+
+
 def note(line: str) -> None:
     """A remark that must not mix with a result on standard output."""
     print(printable(line), file=sys.stderr, flush=True)
