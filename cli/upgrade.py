@@ -61,17 +61,17 @@ def approve(
     reason: Reason = "",
 ) -> None:
     """Let a rollout that waits for approval take the nodes that it selects now."""
-    from cli.run import upgrade
+    from cli.run import upgrade_commands
 
-    upgrade.give_command(name, "approve", wait, strict, plan, reason)
+    upgrade_commands.give_command(name, "approve", wait, strict, plan, reason)
 
 
 @app.command("list")
 def list_upgrades(output: Output = Format.TEXT) -> None:
     """List the running rollouts and the last finished ones."""
-    from cli.run import upgrade
+    from cli.run import upgrade_status
 
-    upgrade.list_all(output)
+    upgrade_status.list_all(output)
 
 
 @app.command()
@@ -82,9 +82,9 @@ def status(
     strict: Strict = False,
 ) -> None:
     """Show how far a rollout has come, and what each waiting node waits for."""
-    from cli.run import upgrade
+    from cli.run import upgrade_status
 
-    upgrade.status(name, watch, output, strict)
+    upgrade_status.status(name, watch, output, strict)
 
 
 @app.command()
@@ -105,9 +105,9 @@ def report(
 @app.command()
 def forget(name: Annotated[str, typer.Argument(help="The rollout's name.")], reason: Reason = "") -> None:
     """Drop a finished rollout's record, and with it its report and its rollback, to use its name again."""
-    from cli.run import upgrade
+    from cli.run import upgrade_commands
 
-    upgrade.forget(name, reason)
+    upgrade_commands.forget(name, reason)
 
 
 def _command(
@@ -117,9 +117,9 @@ def _command(
     def give(
         name: UpgradeArgument = None, wait: Wait = False, strict: Strict = False, reason: Reason = ""
     ) -> None:
-        from cli.run import upgrade
+        from cli.run import upgrade_commands
 
-        upgrade.give_command(name, command, wait, strict, reason=reason)
+        upgrade_commands.give_command(name, command, wait, strict, reason=reason)
 
 
 _command("pause", "Start no more nodes. Those in progress finish, and those that were cordoned early return.")

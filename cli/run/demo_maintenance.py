@@ -7,7 +7,7 @@ from cli.run.command import Failure, command, open_cluster
 from cli.run.demo import demo_lab, summarize
 from cli.run.demo_upgrade import NEW_DRIVER
 from cli.run.following import follow
-from cli.run.upgrade import give_command
+from cli.run.upgrade_commands import give_command
 from cli.views.text import say
 from lab import demo, names
 from lab.api import NODES, Object

@@ -10,6 +10,7 @@ from cli.run.command import Failure
 from cli.views.text import note
 from cli.views.upgrade import UpgradeView, progress_display
 from kube.cluster import Cluster
+from models.document import InputError
 from models.goal import Goal
 from models.upgrade import UpgradeRecord, UpgradeStatus
 from scheduler.common.text import counted
@@ -64,3 +65,8 @@ def exit_unless_well(ending: UpgradeStatus, strict: bool, *, releasing: bool = F
     if strict and ending.skipped:
         example = f"{ending.skipped[0].node}: {ending.skipped[0].reason}"
         raise Failure(f"{title} skipped {counted(ending.counts['skipped'], 'node')} ({example})")
+
+
+def check_strict(strict: bool, following: bool, flag: str) -> None:
+    if strict and not following:
+        raise InputError(f"--strict: needs {flag}")
