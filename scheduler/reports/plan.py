@@ -1,47 +1,35 @@
 """`upgrade plan`: what would happen, without doing any of it."""
 
 import json
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 from models.ledger import Ledger
 from models.plan import ClosingNote, JobHit, Plan, Wave
-from models.policy import OBSERVING, Policy
+from models.policy import Policy
 from models.snapshot import Snapshot
 from models.upgrade import NodeNote, UpgradeRecord, UpgradeSpec
-from models.values import format_duration
-from scheduler.benchmarks.soak import soak_length
 from scheduler.claims.membership import running_record
 from scheduler.common.collector import collector_paused
-from scheduler.common.text import counted, digest, some, stamp
+from scheduler.common.text import digest
 from scheduler.drain.blocker import in_force
 from scheduler.drain.slurm import is_slurm_worker
-from scheduler.fleet.gates import breaker_open, may_write, stopped
-from scheduler.fleet.inventory import inventory_problems
-from scheduler.fleet.topology import racks, topology_problems
-from scheduler.operators.preflight import describe, goal_objections
+from scheduler.fleet.topology import racks
+from scheduler.operators.preflight import describe
 from scheduler.placement.candidates import Candidate, candidate_of, candidates_of
-from scheduler.reports.impact import jobs_hit, work_problems
-from scheduler.reports.versions import downgrades, present_versions
-from scheduler.rollout.admission import (
-    late_refusal,
-    name_refusal,
-    rival_refusal,
-    room_refusal,
-)
+from scheduler.reports.impact import jobs_hit
+from scheduler.reports.plan_warnings import plan_warnings
+from scheduler.reports.versions import present_versions
 from scheduler.rollout.assessment import assess
 from scheduler.rollout.closing import close, may_close, most_idle_gpus
-from scheduler.rollout.commands import irreversible_steps
 from scheduler.rollout.estimate import estimate
 from scheduler.rollout.forecast import PlannedWave
 from scheduler.rollout.queue import CandidateQueue
-from scheduler.rollout.retention import size_refusal
-from scheduler.rollout.schedule import closes_at, plan_id, unapproved
+from scheduler.rollout.schedule import plan_id, unapproved
 from scheduler.rollout.state import KINDS, Rollout
 from scheduler.workloads.time_limits import declared_end
 
-_MOST_WARNINGS_OF_A_KIND = 20
 # A plan is passed around, so it leaves out the sections with commands, Jobs and addresses.
 _SHAPE_A_PLAN = {"mode", "scope", "budget", "upgrade", "scheduling", "drain"}
 
@@ -57,7 +45,8 @@ def plan_upgrade(
     running = running_record(ledger, spec)
     record = running or UpgradeRecord(spec=spec, started_at=now, attempt="plan")
     rollout = assess(snapshot, policy, ledger, record, now)
-    pending, queue, node_duration, played = estimate(snapshot, policy, ledger, rollout, now)
+    estimated = estimate(snapshot, policy, ledger, rollout, now)
+    _, queue, node_duration, played = estimated
     finish = played.finish or now
     for wave in played.waves:
         _without_ended_work(snapshot, wave, now)
@@ -70,24 +59,8 @@ def plan_upgrade(
     stalled = {name: by_kind["blocked"][name] for name in by_kind["blocked"].keys() & ledger.stalls.keys()}
     blocked = stalled | rollout.unfit | played.blocked
 
-    warnings = list(
-        filter(None, [stopped(ledger), breaker_open(ledger), not may_write(policy) and OBSERVING])
-    )
-    if running:
-        warnings += _what_holds_it(rollout)
-    else:
-        refusals = [*_refusals_to_start(snapshot, policy, ledger, spec, names), late_refusal(spec, now)]
-        warnings += [f"it cannot start yet: {refusal}" for refusal in refusals if refusal]
-    if record.deadline and played.finish and finish > record.deadline:
-        warnings.append(f"it would finish at {stamp(finish)}, after its deadline of {stamp(record.deadline)}")
-    ahead = [] if record.rolling_back else [known[name] for name in sorted(pending)]
-    warnings += _few(list(downgrades(snapshot, policy, spec, ahead)))
-    warnings += _notes_on_the_goal(policy, rollout, now)
-    warnings += topology_problems(snapshot, policy, nodes)
-    warnings += _few(inventory_problems(snapshot, policy, {node.name for node in nodes}))
-    warnings += _few(_delays(queue))
-    warnings += _few(_capacity_refusals(queue, played.waves))
-    warnings += _few(work_problems(snapshot, policy, pending))
+    warnings = plan_warnings(snapshot, policy, ledger, record, rollout, estimated, nodes, now)
+
     return Plan(
         name=spec.name,
         version=spec.goal,
@@ -167,46 +140,6 @@ def _jobs_on_blocked(snapshot: Snapshot, policy: Policy, nodes: Set[str], now: d
     return sorted(jobs, key=lambda job: job.blocks is None)
 
 
-def _refusals_to_start(
-    snapshot: Snapshot, policy: Policy, ledger: Ledger, spec: UpgradeSpec, nodes: list[str]
-) -> list[str]:
-    """They can pass or be mended, and a person may well plan meanwhile, so they are not errors here."""
-    earlier = ledger.upgrades.get(spec.name)
-    running = earlier and not earlier.result and f"{earlier.spec.title} is already running, with another spec"
-    refusals = [
-        running or name_refusal(ledger, spec),
-        rival_refusal(snapshot, policy, ledger, spec),
-        size_refusal(ledger, spec),
-        room_refusal(snapshot, policy, spec),
-        *map(str, goal_objections(snapshot, policy, nodes, spec.goal)),
-    ]
-    return [refusal for refusal in refusals if refusal]
-
-
-def _notes_on_the_goal(policy: Policy, rollout: Rollout, now: datetime) -> Iterator[str]:
-    spec = rollout.record.spec
-    if fixed := irreversible_steps(policy, spec):
-        yield f"{some(fixed)} cannot be undone: a node that fails after that is quarantined"
-    if closes := closes_at(policy, rollout.record, now):
-        yield f"from {stamp(max(closes, now))} its nodes take no new work, by upgrade.closeAhead"
-    if spec.benchmarks and spec.action == "upgrade":
-        who = "every node" if policy.upgrade.benchmark_nodes == "all" or not spec.canary else "each canary"
-        yield f"{who} runs {some(spec.benchmarks, 4)} before and after; the times here leave that out"
-    if spec.action == "test":
-        yield "this shows the first round; a node that seems slow is tested again"
-    if spec.canary and rollout.record.in_canary and (queries := policy.soak.queries):
-        length = format_duration(soak_length(policy.soak, spec.canary.soak))
-        yield f"the canaries soak for at least {length}, and must pass the policy's queries {some(queries)}"
-    if spec.only_if and rollout.unread:
-        yield "only the hosts know which need a reboot, so this counts all; the rollout asks them first"
-
-
-def _what_holds_it(rollout: Rollout) -> list[str]:
-    if rollout.record.paused and not rollout.record.aborted:
-        return [f"it is paused ({rollout.record.paused}); the times are those if it were resumed now"]
-    return []
-
-
 def _left_out(rollout: Rollout) -> dict[str, str]:
     nodes = rollout.nodes
     left_out = nodes["skipped"] | {name: f"in progress: {reason}" for name, reason in nodes["active"].items()}
@@ -242,31 +175,6 @@ def _wave(wave: PlannedWave) -> Wave:
         ),
         evict_after={node: time for candidate, time in wave.evict_after.items() for node in candidate.nodes},
     )
-
-
-def _delays(queue: CandidateQueue) -> list[str]:
-    """All that a node must wait for, since one cause can outlast the one that it shows."""
-    blockers = [blocker for candidate in queue.delayed for blocker in candidate.blockers]
-    standing = in_force(blockers, queue.now, queue.policy.scheduling.longest_protection)
-    return sorted({blocker.reason for blocker in standing if not blocker.lasting})
-
-
-def _capacity_refusals(queue: CandidateQueue, waves: list[PlannedWave]) -> list[str]:
-    """Against today's free capacity, which each wave takes and the one before gives back."""
-    return [
-        f"no spare capacity for wave {number}: {refusal}"
-        for number, wave in enumerate(waves, 1)
-        if (
-            refusal := (queue.what_if if wave.start == queue.now else queue.what_if_later).refusal(
-                *wave.candidates
-            )
-        )
-    ]
-
-
-def _few(warnings: list[str]) -> list[str]:
-    more = len(warnings) - _MOST_WARNINGS_OF_A_KIND
-    return [*warnings[:-more], f"and {counted(more, 'more warning')} like the last"] if more > 0 else warnings
 
 
 def _notes(reasons: Mapping[str, str]) -> list[NodeNote]:
