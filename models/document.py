@@ -1,15 +1,16 @@
 """Turns the bytes of a spec or a policy into a model, or into one line that says what is wrong."""
 
 import codecs
-import difflib
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar, get_args
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic.alias_generators import to_camel
+
+from models.mistakes import explain, models_in, printable_key
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
@@ -61,7 +62,7 @@ def _filled(data: object, path: tuple[str, ...], blanks: list[str]) -> object:
         return [_filled(value, (*path, str(index)), blanks) for index, value in enumerate(data)]
     if data is not _BLANK:
         return data
-    blanks.append(where := ".".join(_printable(to_camel(key) if "_" in key else key) for key in path))
+    blanks.append(where := ".".join(printable_key(to_camel(key) if "_" in key else key) for key in path))
     if where in _NEVER_BLANK:
         raise InputError(f"{where}: has nothing after it; give it a value, or remove the key")
     if (key := where.rpartition(".")[2]) in _WHEN_BLANK and (key != "canary" or where == key):
@@ -76,7 +77,7 @@ def validate(model: type[Model], data: object) -> Model:
     try:
         return model.model_validate(_without_empty_sections(model, data))
     except ValidationError as error:
-        raise InputError(_explain(model, error)) from None
+        raise InputError(explain(model, error)) from None
 
 
 def decode(content: bytes) -> str:
@@ -144,7 +145,7 @@ def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
     seen: dict[str, object] = {}
     for key, value in pairs:
         if key in seen:
-            raise InputError(f"{_printable(key)}: given twice")
+            raise InputError(f"{printable_key(key)}: given twice")
         seen[key] = value
     return seen
 
@@ -213,46 +214,5 @@ def _too_many() -> InputError:
 
 def _without_empty_sections(model: type[BaseModel], data: dict[Any, Any]) -> dict[Any, Any]:
     """A section whose lines are all commented out reads as absent."""
-    sections = {field.alias for field in model.model_fields.values() if any(_models_in(field.annotation))}
+    sections = {field.alias for field in model.model_fields.values() if any(models_in(field.annotation))}
     return {key: value for key, value in data.items() if not (key in sections and value in (None, ""))}
-
-
-def _explain(model: type[BaseModel], error: ValidationError) -> str:
-    # A misspelt key also makes the right one missing; the misspelling is the cause.
-    problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    location = problem["loc"]
-    field = ".".join(_printable(part) for part in location if part != "[key]")
-    match problem["type"]:
-        case "extra_forbidden":
-            known = _keys_at(model, location[:-1])
-            nearest = difflib.get_close_matches(str(location[-1]), known, n=1, cutoff=0.5)
-            hint = f"did you mean {nearest[0]}?" if nearest else f"known keys are {', '.join(known)}"
-            message = f"unknown key; {hint}"
-        case "missing":
-            message = "required"
-        case "model_type" | "dict_type":
-            message = "expected keys and values"
-        case _:
-            message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    return f"{field}: {message}" if field else message
-
-
-def _keys_at(model: type[BaseModel], path: Sequence[int | str]) -> list[str]:
-    for part in path:
-        for field in model.model_fields.values():
-            if field.alias == part:
-                model = next(_models_in(field.annotation), model)
-                break
-    return [field.alias or name for name, field in model.model_fields.items()]
-
-
-def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _models_in(argument)
-
-
-def _printable(key: object) -> str:
-    text = str(key)[:70]
-    return text if text.isprintable() else repr(text)
