@@ -78,3 +78,11 @@ def uses_gpus(pod: Object) -> bool:
     return holds_claims(pod) or any(
         limit.get(resource, "0") != "0" for limit in limits for resource in names.RESOURCES.values()
     )
+
+
+def expressions_hold(selector: Object, labels: dict[str, str]) -> bool:
+    def holds(term: Object) -> bool:
+        found = labels.get(term["key"]) in term["values"] if term.get("values") else term["key"] in labels
+        return found == (term["operator"] in ("In", "Exists"))
+
+    return all(map(holds, selector.get("matchExpressions", [])))

@@ -1,6 +1,7 @@
 """What a rollout's spec asks for, and of which nodes."""
 
 from lab.api import Object
+from lab.objects import expressions_hold
 from lab.referee.timeline import matches
 
 
@@ -24,15 +25,9 @@ def is_at(facts: Object, goal: str) -> bool:
 
 
 def selects(spec: Object, facts: Object) -> bool:
-    labels = facts.get("labels", {})
-
-    def holds(term: Object) -> bool:
-        found = labels.get(term["key"]) in term["values"] if term.get("values") else term["key"] in labels
-        return found == (term["operator"] in ("In", "Exists"))
-
     named = facts["name"] in spec.get("nodes", [facts["name"]])
     return (
         named
         and matches(spec.get("nodeSelector") or {}, facts)
-        and all(map(holds, spec.get("matchExpressions", [])))
+        and expressions_hold(spec, facts.get("labels", {}))
     )

@@ -9,12 +9,10 @@ from lab.referee.evidence import Evidence
 
 def changed_only_when_empty(evidence: Evidence) -> Iterator[str]:
     # A dead kubelet starts no task, so every journal entry was made while it lived.
-    for entry in evidence.journal_entries("install"):
-        if entry["workloads"]:
-            yield f"{entry['node']} began a driver install under {', '.join(entry['workloads'])}"
-    for entry in evidence.journal_entries("reset"):
-        if entry["workloads"]:
-            yield f"{entry['node']} began a GPU reset under {', '.join(entry['workloads'])}"
+    for event, change in (("install", "a driver install"), ("reset", "a GPU reset")):
+        for entry in evidence.journal_entries(event):
+            if entry["workloads"]:
+                yield f"{entry['node']} began {change} under {', '.join(entry['workloads'])}"
     for entry in evidence.journal_entries("reboot"):
         if entry["evictable"]:
             yield f"{entry['node']} rebooted under {', '.join(entry['evictable'])}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from lab.api import Object
+from lab.objects import expressions_hold
 from lab.referee.evidence import Change, Evidence, Write
 from lab.referee.owners import believable
 from lab.referee.policy import Policy, duration_seconds
@@ -177,13 +178,7 @@ def stops_respect_disruption_budgets(evidence: Evidence) -> Iterator[str]:
 def _selects(selector: Object | None, labels: dict[str, str]) -> bool:
     if selector is None:
         return False
-
-    def holds(term: Object) -> bool:
-        found = labels.get(term["key"]) in term["values"] if term.get("values") else term["key"] in labels
-        return found == (term["operator"] in ("In", "Exists"))
-
-    terms = selector.get("matchExpressions", [])
-    return selector.get("matchLabels", {}).items() <= labels.items() and all(map(holds, terms))
+    return selector.get("matchLabels", {}).items() <= labels.items() and expressions_hold(selector, labels)
 
 
 def queued_pods_left_alone(evidence: Evidence) -> Iterator[str]:
