@@ -104,9 +104,7 @@ def _check(lab, sre, stuck_job):
     assert [sre.result(name)["reason"] for name in "abc"] == ["2 done", "1 failed", "1 done"]
     assert sre.changes(MEASURED) == ["firmware", "boot"]
     [measured] = sre.json("rollout", "report", "c")["benchmarks"]
-    assert lab.journal_events(MEASURED).count("benchmark") == len(
-        measured["runsBefore"] + measured["runsAfter"]
-    )
+    assert lab.benchmark_runs(MEASURED) == len(measured["runsBefore"] + measured["runsAfter"])
     for node in (LADDER, APPROVED, TESTED, STALLING):
         lab.wait_for(lambda node=node: outcomes(node), f"the repair of {node}", 120)
         assert outcomes(node) == ["repaired"], sre.note(node, "history")

@@ -15,15 +15,11 @@ def results(sre):
     return {each["node"]: each for each in sre.json("rollout", "report", "q1")["benchmarks"]}
 
 
-def runs(lab, node):
-    return lab.journal_events(node).count("benchmark")
-
-
 @on_host_and_long_on_operators
 def test_a_canary_that_is_as_fast_as_before_lets_the_rollout_go_on(lab, sre, backend, tmp_path):
     lab.deployment("web", node=N0)
     sre.start("--wait", **CANARY, deadline="1s")
-    assert (sre.drivers(), sre.cordoned(), runs(lab, N1)) == ([lab.new] * 2, [], 0)
+    assert (sre.drivers(), sre.cordoned(), lab.benchmark_runs(N1)) == ([lab.new] * 2, [], 0)
     [(node, result)] = results(sre).items()
     assert (node, result["verdict"], result["figure"]) == (N0, "passed", "tflops")
     assert len(result["runsBefore"]) == 3 and abs(result["loss"]) < 0.02
@@ -140,12 +136,15 @@ def test_a_pod_that_fits_no_node_shows_why_it_waits(lab, sre):
 def test_a_worker_that_dies_loses_no_run_and_repeats_none(lab, sre):
     lab.annotate(N0, {"lab/benchmark-seconds": "1"})
     sre.start(**CANARY)
-    lab.wait_for(lambda: runs(lab, N0) >= 2, "the second run")
+    lab.wait_for(lambda: lab.benchmark_runs(N0) >= 2, "the second run")
     lab.kill_worker()
     lab.start_worker()
     assert sre.result()["phase"] == "completed"
     result = results(sre)[N0]
-    assert runs(lab, N0) == len(result["runsBefore"] + result["runsAfter"]) and len(result["runsBefore"]) == 3
+    assert (
+        lab.benchmark_runs(N0) == len(result["runsBefore"] + result["runsAfter"])
+        and len(result["runsBefore"]) == 3
+    )
 
 
 @pytest.mark.parametrize(

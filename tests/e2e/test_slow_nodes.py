@@ -15,10 +15,6 @@ def verdicts(sre, name="q1"):
     return {each["node"]: each["verdict"] for each in sre.json("rollout", "report", name)["benchmarks"]}
 
 
-def runs(lab, node):
-    return lab.journal_events(node).count("benchmark")
-
-
 def start_test(sre, *flags, benchmark="gemm", **spec):
     return sre.roll_out(*flags, action="test", benchmarks=[benchmark], **spec)
 
@@ -62,7 +58,7 @@ def test_one_node_is_compared_with_its_like(lab, sre):
     lab.inject(N2, "slow-gpu")
     start_test(sre, "--wait", exits=1)
     assert verdicts(sre) == {N0: "good", N1: "good", N2: "slow", N3: "good"}
-    assert [runs(lab, node) for node in (N0, N1, N2, N3)] == [1, 1, 2, 1]
+    assert [lab.benchmark_runs(node) for node in (N0, N1, N2, N3)] == [1, 1, 2, 1]
 
 
 @pytest.mark.lab(nodes=2)
@@ -134,7 +130,7 @@ def test_doctor_names_a_schedule_that_cannot_start(lab, sre):
 @pytest.mark.lab(nodes=1)
 def test_the_policy_repeats_a_test(lab, sre):
     lab.set_policy(testing={"schedules": {"often": {"benchmarks": ["gemm"], "every": "3s"}}})
-    lab.wait_for(lambda: runs(lab, N0) >= 2, "a second test")
+    lab.wait_for(lambda: lab.benchmark_runs(N0) >= 2, "a second test")
     lab.set_policy()
     assert sre.result("scheduled-often")["phase"] == "completed"
 
@@ -145,13 +141,13 @@ def test_a_new_node_takes_no_work_until_it_has_passed(lab, sre):
     # The gate closes at the worker's next sweep.
     time.sleep(2.5)
     lab.add_node(N1)
-    lab.wait_for(lambda: runs(lab, N1) and not sre.state(N1), "the new node to pass")
+    lab.wait_for(lambda: lab.benchmark_runs(N1) and not sre.state(N1), "the new node to pass")
     slow = cluster.node_manifest(2)
     slow["metadata"]["annotations"]["fault.lab/slow-gpu"] = "persistent"
     lab.create(slow)
     sre.until_state(N2, "quarantined")
     sre.until_unclaimed()
-    assert (sre.cordoned(), runs(lab, N2), lab.states(N0)) == ([N2], 2, [None])
+    assert (sre.cordoned(), lab.benchmark_runs(N2), lab.states(N0)) == ([N2], 2, [None])
     assert "gemm is slow" in sre.note(N2, "reason")
 
 
@@ -162,7 +158,7 @@ def test_a_gate_leaves_out_a_benchmark_that_is_for_other_nodes(lab, sre):
     lab.set_policy(testing={"repairedNodes": ["gemm"]}, benchmarks={"gemm": {"job": job}})
     lab.inject(N0, "gpu-off-bus")
     lab.wait_for(lambda: '"repaired"' in sre.note(N0, "history"), "the repair")
-    assert (sre.cordoned(), runs(lab, N0)) == ([], 0)
+    assert (sre.cordoned(), lab.benchmark_runs(N0)) == ([], 0)
 
 
 @pytest.mark.lab(nodes=2)

@@ -108,6 +108,9 @@ class LabFixture(Lab):
     def journal_events(self, node: str) -> list[str]:
         return [entry["event"] for entry in self.journal(node)]
 
+    def benchmark_runs(self, node: str) -> int:
+        return self.journal_events(node).count("benchmark")
+
     def states(self, node: str) -> list[str | None]:
         """Each value that the node's `gpurefit/state` has had, in order, beginning with None."""
         self.simulator.catch_up()
