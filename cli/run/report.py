@@ -32,11 +32,8 @@ async def report(
         seen = await look(
             "upgrade report", snapshot, policy, now, needs_nodes=True, needs_ledger=True, keep_open=stack
         )
-        name, stored, warnings = (
-            upgrade_to_report(seen.ledger, name).spec.name,
-            list[Operation](),
-            list[str](),
-        )
+        name = upgrade_to_report(seen.ledger, name).spec.name
+        stored, warnings = list[Operation](), list[str]()
         if seen.cluster:
             stored, warnings = await read_operations(seen.cluster.api, Operation, _selector(name))
     operations = whole_record(seen.snapshot, seen.policy, seen.snapshot.nodes.values(), stored, seen.now)

@@ -48,9 +48,8 @@ def plan_warnings(
 ) -> list[str]:
     spec, names = record.spec, [node.name for node in nodes]
     pending, queue, _, played = estimated
-    warnings = list(
-        filter(None, [stopped(ledger), breaker_open(ledger), not may_write(policy) and OBSERVING])
-    )
+    halts = stopped(ledger), breaker_open(ledger), None if may_write(policy) else OBSERVING
+    warnings = [each for each in halts if each]
     if running_record(ledger, spec):
         warnings += _what_holds_it(rollout)
     else:
