@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from models.gpu import GpuNote
+from models.incident import Action
 from models.measurement import BenchmarkResult
 from models.notice import Maintenance
 from models.upgrade import NodeNote, Phase, UpgradeSpec
@@ -31,6 +32,11 @@ class JobHit(Record):
     notes: list[str] = []
     blocks: str | None = Field(default=None, exclude_if=lambda blocks: blocks is None)
     """Why its node cannot be drained until its owner acts."""
+
+
+def costliest_first(job: JobHit) -> tuple[float, float, str, str]:
+    """A key to sort by."""
+    return -job.gpu_hours, -job.gpus, job.job, job.kind
 
 
 class Wave(Record):
@@ -119,7 +125,7 @@ class Plan(Record):
 
 
 class Fault(Record):
-    action: Literal["none", "reset", "reboot", "power-cycle", "replace", "manual"]
+    action: Action
     reason: str = ""
 
 
