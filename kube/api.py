@@ -27,9 +27,11 @@ from tenacity import (
 from kube import paths
 from kube.credentials import Credentials
 from kube.replies import lines, read_json
+from models.cluster.base import KubeObject
 from models.document import InputError
 
 Json = dict[str, Any]
+_Model = type[KubeObject] | None
 _Reply = TypeVar("_Reply")
 
 # The server ends each watch after this long; one that stays silent much longer is dead.
@@ -133,8 +135,9 @@ class Api:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def get(self, path: str, **query: str) -> Json | None:
-        return await self._unless_missing("GET", path, None, query)
+    async def get(self, path: str, model: _Model = None, **query: str) -> Json | None:
+        """Here and below, a reply may lack what `model` does not read."""
+        return await self._unless_missing("GET", path, None, query, model)
 
     async def text(self, path: str, **query: str) -> str:
         """A reply that is not JSON, such as a pod's log. The caller bounds it with `limitBytes`."""
@@ -154,26 +157,28 @@ class Api:
             return False
         return True
 
-    async def patch(self, path: str, merge_patch: Json, **query: str) -> Json:
-        return await self._request("PATCH", path, merge_patch, query)
+    async def patch(self, path: str, merge_patch: Json, model: _Model = None, **query: str) -> Json:
+        return await self._request("PATCH", path, merge_patch, query, model)
 
     async def delete(self, path: str, options: Json | None = None, **query: str) -> Json | None:
         return await self._unless_missing("DELETE", path, options, query)
 
-    async def pages(self, path: str, **query: str) -> AsyncIterator[Json]:
+    async def pages(self, path: str, model: _Model = None, **query: str) -> AsyncIterator[Json]:
         query["limit"] = "500"
         while True:
-            page = await self._request("GET", path, None, query)
+            page = await self._request("GET", path, None, query, model)
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
             query["continue"] = token
 
     @asynccontextmanager
-    async def watch(self, path: str, resource_version: str) -> AsyncIterator[AsyncIterator[Json]]:
+    async def watch(
+        self, path: str, resource_version: str, model: _Model = None
+    ) -> AsyncIterator[AsyncIterator[Json]]:
         async def events(response: aiohttp.ClientResponse) -> AsyncIterator[Json]:
             async for line in lines(response.content.iter_any()):
-                event = read_json(line)
+                event = read_json(line, model)
                 if event["type"] == "ERROR":
                     raise KubeError.from_status(event["object"].get("code", 500), event["object"])
                 yield event
@@ -188,20 +193,22 @@ class Api:
             yield events(response)
 
     async def _unless_missing(
-        self, method: str, path: str, body: Json | None, query: Mapping[str, str]
+        self, method: str, path: str, body: Json | None, query: Mapping[str, str], model: _Model = None
     ) -> Json | None:
         try:
-            return await self._request(method, path, body, query)
+            return await self._request(method, path, body, query, model)
         except KubeError as error:
             if error.status == 404:
                 return None
             raise
 
-    async def _request(self, method: str, path: str, body: Json | None, query: Mapping[str, str]) -> Json:
+    async def _request(
+        self, method: str, path: str, body: Json | None, query: Mapping[str, str], model: _Model = None
+    ) -> Json:
         async def once() -> Json:
             content = await self._read(method, path, body, query)
             try:
-                reply: Json = read_json(content)
+                reply: Json = read_json(content, model)
             except ValueError:
                 raise KubeError(0, f"{self._credentials.server} did not answer with JSON") from None
             return reply

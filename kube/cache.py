@@ -197,7 +197,7 @@ class Cache:
         was_broken = source.broken
         for path in source.candidates:
             try:
-                async for page in self._api.pages(paths.selecting(path, source.selector)):
+                async for page in self._api.pages(paths.selecting(path, source.selector), source.model):
                     items = (self._read(source.model, raw) for raw in page["items"] or ())
                     listed |= {item.key: item for item in items if self._wanted(item)}
             except KubeError as error:
@@ -228,16 +228,25 @@ class Cache:
             self._look_for_new_kinds()
 
     async def _watch(self, source: _Source, path: str) -> None:
-        async with self._api.watch(paths.selecting(path, source.selector), source.resource_version) as events:
+        selected = paths.selecting(path, source.selector)
+        async with self._api.watch(selected, source.resource_version, source.model) as events:
             self._alive(source)
             async for event in events:
                 source.heard_at = time.monotonic()
                 source.resource_version = event["object"]["metadata"]["resourceVersion"]
-                if event["type"] != "BOOKMARK":
+                if event["type"] != "BOOKMARK" and not self._is_echo(source.model, event):
                     item = self._read(source.model, event["object"])
                     (self._remove if event["type"] == "DELETED" else self._put)(item)
                     if source.model is _Definition:
                         self._look_for_new_kinds()
+
+    def _is_echo(self, model: type[KubeObject], event: Json) -> bool:
+        """Whether the reply to our own write has already brought this version of a node."""
+        metadata = event["object"]["metadata"]
+        known = self.snapshot.nodes.get(metadata["name"]) if model is Node else None
+        return event["type"] == "MODIFIED" and bool(
+            known and known.resource_version == metadata["resourceVersion"]
+        )
 
     def _read(self, model: type[KubeObject], raw: Json) -> KubeObject:
         item = model.read(raw)

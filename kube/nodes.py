@@ -21,7 +21,7 @@ class NodeStore:
         self._api, self._cache, self._amend = api, cache, amend
 
     async def fetch(self, name: str) -> Node | None:
-        raw = await self._api.get(paths.node(name))
+        raw = await self._api.get(paths.node(name), Node)
         return self._remember(raw) if raw else None
 
     async def fetch_pods(self, name: str, *, cordoned: Node | None = None) -> list[Pod]:
@@ -32,7 +32,7 @@ class NodeStore:
         query, seen = {"fieldSelector": f"spec.nodeName={name}"}, self._cache.version_of(Pod)
         if cordoned and seen >= int(cordoned.resource_version):
             query |= {"resourceVersion": str(seen), "resourceVersionMatch": "NotOlderThan"}
-        listed = await self._api.get(paths.ALL_PODS, **query)
+        listed = await self._api.get(paths.ALL_PODS, Pod, **query)
         assert listed is not None
         return [Pod.read(raw) for raw in listed["items"]]
 
@@ -45,7 +45,7 @@ class NodeStore:
             if patch is None:
                 return node
             try:
-                return self._remember(await self._api.patch(paths.node(node.name), patch))
+                return self._remember(await self._api.patch(paths.node(node.name), patch, Node))
             except KubeError as error:
                 if error.status not in (404, 409):
                     raise

@@ -3,9 +3,17 @@
 import json
 import re
 from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
+import msgspec
 from pydantic_core import from_json
+
+from models.cluster.base import KubeObject
+from models.cluster.node import Node
+from models.cluster.pod import Pod
+from models.listing.shapes import reply_shape_of
 
 # The API server accepts 10,000 levels. No field that we read lies deeper than 15.
 _DEEPEST = 64
@@ -23,13 +31,21 @@ async def lines(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
         begun.append(rest)
 
 
-def read_json(content: bytes) -> Any:
-    """Raises ValueError for what is not JSON."""
+def read_json(content: bytes, model: type[KubeObject] | None = None) -> Any:
+    """Raises ValueError for what is not JSON. With a model, it may leave out what that does not read."""
+    if model in (Node, Pod):
+        with suppress(ValueError, RecursionError):
+            return _decoder(model).decode(content)
     try:
         return from_json(content)
     except ValueError:
         # The API server passes free-form fields on as they came, and one of them would cost a whole list.
         return from_json(_tamed(content.decode(errors="replace")))
+
+
+@cache
+def _decoder(model: type[KubeObject]) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(reply_shape_of(model))
 
 
 def _tamed(text: str) -> str:

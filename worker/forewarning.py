@@ -15,11 +15,10 @@ from activities.telling import announce, is_heard
 from kube.api import KubeError
 from kube.cluster import Cluster
 from kube.notices import Place
+from kube.slices import in_slices
 from models.notice import WorkloadNotice
 from scheduler.fleet.gates import may_write
-from scheduler.placement.candidates import candidate_of
-from scheduler.reports.upcoming import nodes_of_rollouts
-from scheduler.tenants.addressees import addressees_on, is_running
+from scheduler.tenants.addressees import is_running
 from scheduler.tenants.notices import Letter, called_off, letters
 from scheduler.tenants.revisions import closed, revised
 from worker.surprises import surviving
@@ -30,7 +29,6 @@ _WRITES_PER_SECOND = 20
 # A look plays every rollout through. The rest after it keeps that to a thirtieth of the worker's time.
 _REST_PER_LOOK, _SHORTEST_REST_SECONDS = 30, 1.0
 _FEWEST_WRITES_PER_LOOK = 100
-_SLICE, _BREATH_SECONDS = 100, 0.01
 # A drain tells of a stop a moment after the pod has gone, and a claim shows a moment after its request.
 _SETTLING = timedelta(seconds=3)
 _LOOK_AT_LEAST = timedelta(minutes=1)
@@ -61,9 +59,14 @@ class Forewarner:
     async def _round(self) -> None:
         if self._load_at and now() >= self._load_at:
             await self._load()
-        await self._warm_up()
-        began = time.thread_time()
-        writes = self._due(now())
+        began = 0.0
+
+        def look() -> list[_Write]:
+            nonlocal began
+            began = time.thread_time()
+            return self._due(now())
+
+        writes = await in_slices(self._cluster.snapshot, look)
         rest = (time.thread_time() - began) * _REST_PER_LOOK
         rested = time.monotonic() + rest
         most = max(round(rest * _WRITES_PER_SECOND), _FEWEST_WRITES_PER_LOOK)
@@ -82,16 +85,6 @@ class Forewarner:
         except KubeError as error:
             self._load_at = now() + _AFTER_AN_ERROR
             log.warning("could not list the notices that stand, and will try again: %s", error)
-
-    async def _warm_up(self) -> None:
-        """The first look at a large fleet takes seconds. Most of that is remembered, and can go in slices."""
-        cluster = self._cluster
-        nodes = nodes_of_rollouts(cluster.snapshot, cluster.policy, cluster.ledger.cached)
-        for first in range(0, len(nodes), _SLICE):
-            names = nodes[first : first + _SLICE]
-            candidate_of.each(cluster.snapshot, cluster.policy, [*zip(names)])
-            addressees_on.each(cluster.snapshot, cluster.policy, names)
-            await asyncio.sleep(_BREATH_SECONDS)
 
     def _due(self, moment: datetime) -> list[_Write]:
         """The writes to make, for the soonest drain first."""

@@ -15,6 +15,7 @@ from kube import paths
 from kube.api import Json, KubeError
 from kube.cache import NO_NODE
 from kube.cluster import Cluster
+from kube.slices import in_slices
 from models import keys
 from models.cluster.node_rollout import NodeRollout
 from models.upgrade import UpgradeSpec
@@ -88,7 +89,10 @@ class NodeRollouts:
             return
         if not (record_of(ledger, item) or has_started(item) or item.deleted_at):
             refusal = await self._start(item)
-        status = status_of(cluster.snapshot, cluster.policy, cluster.ledger.cached, item, refusal, now())
+        status = await in_slices(
+            cluster.snapshot,
+            lambda: status_of(cluster.snapshot, cluster.policy, cluster.ledger.cached, item, refusal, now()),
+        )
         if status != shown_status(item):
             await self._patch(item, "/status", {}, status=status.model_dump(mode="json"))
 

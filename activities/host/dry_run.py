@@ -1,5 +1,6 @@
 """Asks the API server whether it would admit the pods that work on a node needs. Nothing is stored."""
 
+import asyncio
 from collections.abc import Iterator
 
 from activities.base import now
@@ -20,13 +21,15 @@ async def task_refusal(cluster: Cluster, node: Node) -> str | None:
 
     A caller that may not create pods learns nothing about the pods, and gets None.
     """
-    for what, path, manifest in _trials(cluster, node):
-        try:
-            await cluster.api.create(path, manifest, dryRun="All")
-        except KubeError as error:
-            if error.transient:
-                raise
-            return f"the API server refuses {what}: {error}" if refuses_the_object(error) else None
+    trials = list(_trials(cluster, node))
+    requests = (cluster.api.create(path, manifest, dryRun="All") for _, path, manifest in trials)
+    for (what, *_), answer in zip(
+        trials, await asyncio.gather(*requests, return_exceptions=True), strict=True
+    ):
+        if isinstance(answer, KubeError) and not answer.transient:
+            return f"the API server refuses {what}: {answer}" if refuses_the_object(answer) else None
+        if isinstance(answer, BaseException):
+            raise answer
     return None
 
 

@@ -25,7 +25,8 @@ class PrepareActivities(Activities):
     async def prepare(self, step: Step) -> None:
         """Tries our pods, pulls their image, and downloads the packages of `step.version`."""
         cluster, claimed = self.cluster, ClaimedNode(self.cluster, step.ticket, cordoned=False)
-        node, repairing = await claimed.fetch(), claimed.claim.purpose == "repair"
+        repairing = claimed.claim.purpose == "repair"
+        node = await (claimed.fetch() if repairing else claimed.current())
         if repairing and awaits_repair(node):
             # It is cordoned already, and its diagnosis asks the same before any drain.
             return

@@ -1,15 +1,13 @@
 """Keeps what a rollout's report could not work out later. Failing to do so holds nothing up."""
 
-import asyncio
 import logging
 
 from activities.base import now
 from kube import paths
 from kube.api import KubeError
 from kube.cluster import Cluster
+from kube.slices import in_slices
 from models.upgrade import Planned, UpgradeSpec
-from scheduler.claims.membership import selected
-from scheduler.placement.candidates import candidate_of
 from scheduler.reports.left_out import left_out_manifest
 from scheduler.reports.plan import plan_upgrade
 from scheduler.rollout.state import Rollout
@@ -18,15 +16,11 @@ log = logging.getLogger(__name__)
 
 
 async def plan_to_keep(cluster: Cluster, spec: UpgradeSpec) -> Planned | None:
-    snapshot = cluster.snapshot
     try:
-        # The rollout needs these anyway. In one go, a large fleet's would hold up the heartbeats.
-        for count, name in enumerate([*selected(snapshot, cluster.policy, spec)], 1):
-            if name in snapshot.nodes:
-                candidate_of(snapshot, cluster.policy, (name,))
-            if count % 200 == 0:
-                await asyncio.sleep(0)
-        plan = plan_upgrade(snapshot, cluster.policy, cluster.ledger.cached, spec, now())
+        plan = await in_slices(
+            cluster.snapshot,
+            lambda: plan_upgrade(cluster.snapshot, cluster.policy, cluster.ledger.cached, spec, now()),
+        )
     except Exception:
         log.exception("could not plan %s for its report", spec.name)
         return None

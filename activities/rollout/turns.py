@@ -18,6 +18,7 @@ from activities.rollout.throttle import Throttle
 from activities.stalls import is_refusal, stalling
 from kube.api import KubeError
 from kube.cluster import Cluster
+from kube.slices import in_slices
 from models.cluster.node import Node
 from models.ledger import Ledger
 from models.node_change import NodeChange
@@ -127,12 +128,17 @@ class RolloutActivities(Activities):
 
     async def _advance(self, spec: UpgradeSpec) -> tuple[Ledger, Rollout]:
         cluster = self.cluster
-        seen = await cluster.ledger.settled()
-        if spec.name not in seen.upgrades:
+        stored = await cluster.ledger.settled()
+        if spec.name not in stored.upgrades:
             # Another worker may have entered it a moment ago.
-            seen = await cluster.ledger.fetch()
-        ledger = entered(seen, spec, now())
-        rollout = self._assess(ledger, spec)
+            stored = await cluster.ledger.fetch()
+
+        def look() -> tuple[Ledger, Ledger, Rollout]:
+            seen = cached if spec.name in (cached := cluster.ledger.cached).upgrades else stored
+            ledger = entered(seen, spec, now())
+            return seen, ledger, self._assess(ledger, spec)
+
+        seen, ledger, rollout = await in_slices(cluster.snapshot, look)
         if not may_write(cluster.policy):
             return ledger, rollout
         stale = await update_taints(cluster, rollout)

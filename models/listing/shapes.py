@@ -9,6 +9,17 @@ _Leaves = list[tuple[list[str], Any]]
 
 
 def shape_of(model: type[Slim], *also: str) -> Any:
+    return _tree(_leaves(model, *also))
+
+
+def reply_shape_of(model: type[Slim]) -> Any:
+    """Fits one object, a page of them, and a watch's event, which may hold an error instead."""
+    page = [(["items"], list[shape_of(model)]), (["metadata", "continue"], Any)]  # type: ignore[misc]
+    event = [(["type"], Any), (["object"], shape_of(model, "code", "message", "details"))]
+    return _tree([*_leaves(model), *page, *event])
+
+
+def _leaves(model: type[Slim], *also: str) -> _Leaves:
     leaves: _Leaves = [([key], Any) for key in also]
     validators = model.__pydantic_decorators__.field_validators.values()
     # Such a validator may look at anything in the field.
@@ -18,7 +29,7 @@ def shape_of(model: type[Slim], *also: str) -> Any:
         leaves += [(path, Any if name in opaque else _inner(field.annotation))]
         if path != [name]:
             leaves += [([name], Any)]
-    return _tree(leaves)
+    return leaves
 
 
 def _inner(annotation: Any) -> Any:

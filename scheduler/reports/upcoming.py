@@ -14,7 +14,7 @@ from models.policy import Policy
 from models.signature import SignedCommand
 from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
-from scheduler.claims.membership import Membership, is_member, members
+from scheduler.claims.membership import Membership, is_member
 from scheduler.common.text import stamp
 from scheduler.drain.blocker import in_force
 from scheduler.fleet.gates import claim_halted
@@ -51,12 +51,6 @@ def upcoming(
             for name, maintenance in _of_rollout(snapshot, policy, ledger, record, now):
                 found[name].append(maintenance)
     return dict(found)
-
-
-def nodes_of_rollouts(snapshot: Snapshot, policy: Policy, ledger: Ledger) -> list[str]:
-    """Those whose work `upcoming` has to weigh."""
-    records = filter(_drains, ledger.upgrades.values())
-    return list({name for record in records for name in members(snapshot, policy, ledger, record)})
 
 
 def under_claim(

@@ -1,10 +1,18 @@
+import asyncio
+import random
 from dataclasses import FrozenInstanceError
+from functools import partial
 
 import pytest
 
+from kube.slices import in_slices
+from models.cluster.node import Node
+from models.ledger import Ledger
+from models.upgrade import UpgradeSpec
 from scheduler.common.memo import remembered
 from scheduler.placement.candidates import candidate_of
-from tests.builders import disruption_budget, gang, node, pod, snapshot_of
+from scheduler.reports.plan import plan_upgrade
+from tests.builders import NOW, disruption_budget, gang, node, pod, snapshot_of
 from tests.scheduler.scenes import DEFAULTS
 
 
@@ -37,3 +45,59 @@ def test_no_caller_can_change_the_candidate_that_the_next_one_gets():
         candidate.guarded["team/web"] = ()
     parts = candidate.victims, candidate.stopped, candidate.blockers, candidate.guarded["team/web"]
     assert all(type(part) is tuple and part for part in parts)
+
+
+def _fleet(size):
+    names = [f"n{number}" for number in range(size)]
+    return snapshot_of(*map(node, names), *(pod(f"on-{name}", name, gpus=1) for name in names))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_an_answer_is_never_out_of_date_however_many_share_what_it_read(seed):
+    @remembered
+    def label(snapshot, policy, name):
+        return snapshot.get(Node, name).labels["value"]
+
+    @remembered
+    def joined(snapshot, policy, names):
+        return [label(snapshot, policy, name) for name in names]
+
+    chance, values = random.Random(seed), dict.fromkeys("abcde", "0")
+    snapshot = snapshot_of(*(node(name, labels={"value": "0"}) for name in values))
+    for turn in range(400):
+        if chance.random() < 0.05:
+            values[name := chance.choice("abcde")] = str(turn)
+            snapshot.put(Node.read(node(name, labels={"value": str(turn)})))
+        names = "".join(chance.sample("abcde", chance.randint(1, 3)))
+        assert joined(snapshot, DEFAULTS, names) == [values[name] for name in names]
+
+
+def test_a_look_in_slices_lets_others_run_and_comes_to_the_same_plan():
+    spec, turns = UpgradeSpec(name="q1", version="580.65.06"), []
+
+    async def in_the_worker(snapshot):
+        look = asyncio.create_task(
+            in_slices(snapshot, partial(plan_upgrade, snapshot, DEFAULTS, Ledger(), spec, NOW))
+        )
+        while not look.done():
+            # Another task's look has no part in the allowance.
+            turns.append(candidate_of(snapshot, DEFAULTS, (f"n{len(turns)}",)).jobs)
+            await asyncio.sleep(0.015)
+        return look.result()
+
+    assert asyncio.run(in_the_worker(_fleet(800))) == plan_upgrade(_fleet(800), DEFAULTS, Ledger(), spec, NOW)
+    assert len(turns) > 2 and set(turns) == {1}
+
+
+def test_a_look_in_slices_ends_although_each_pause_outdates_its_answers():
+    @remembered
+    def fleet_size(snapshot, policy, _):
+        return len(snapshot.nodes)
+
+    snapshot = _fleet(1)
+
+    def look():
+        snapshot.put(Node.read(node("n0")))
+        return sum(fleet_size.each(snapshot, DEFAULTS, range(4000)))
+
+    assert asyncio.run(asyncio.wait_for(in_slices(snapshot, look), 60)) == 4000

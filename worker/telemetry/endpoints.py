@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from aiohttp import web
 from opentelemetry import metrics
@@ -17,6 +18,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from kube.cluster import Cluster
+from kube.slices import in_slices
 from models.document import InputError
 from worker.settings import Address
 from worker.surprises import surviving
@@ -81,7 +83,9 @@ class Endpoints:
     async def scrape(self, request: web.Request) -> web.Response:
         """On the event loop, not in a thread: the cache has no locks."""
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-        return web.Response(body=encode(self._registry), headers={"Content-Type": content_type})
+        look = partial(encode, self._registry)
+        body = await in_slices(self._cluster.snapshot, look) if self._cluster else look()
+        return web.Response(body=body, headers={"Content-Type": content_type})
 
 
 @asynccontextmanager
