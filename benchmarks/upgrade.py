@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import json
 import math
+import os
 import subprocess
 import tempfile
 import time
@@ -50,6 +51,9 @@ def main() -> None:
     parser.add_argument("--beside-release", type=int, metavar="RUNS", help="take turns with release 0.1.0")
     options = parser.parse_args()
 
+    if options.real_sized and max(options.nodes) > 1000:
+        # With the lab's rare garbage collection, its control plane would need more than 24 GiB.
+        os.environ.setdefault("GOGC", "100")
     if options.beside_release:
         beside_release(partial(_measure, options.nodes[0], options), options.beside_release)
         return

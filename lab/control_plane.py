@@ -136,6 +136,9 @@ class ControlPlane:
             heartbeat_interval=20,
             election_timeout=100,
             unsafe_no_fsync="true",
+            # Thousands of real-sized nodes outgrow the default database, and fill the memory with its log.
+            quota_backend_bytes=8 * 2**30,
+            snapshot_count=10_000,
             # Without it, a watch that names no resourceVersion times out on this etcd.
             experimental_watch_progress_notify_interval="1s",
         )

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+# How the keys begin of those that are about the fleet, and not about one node.
+SOAK, FLEET_LOSS = "soak/", "loss/"
+
 
 class Concern(NamedTuple):
     key: str

@@ -7,7 +7,7 @@ from statistics import median
 
 from models.measurement import Measurement
 from models.policy.benchmarks import Benchmark
-from scheduler.benchmarks.concern import Concern
+from scheduler.benchmarks.concern import FLEET_LOSS, Concern
 from scheduler.benchmarks.shift import cost_of, cost_of_loss, loss_of, percent
 from scheduler.benchmarks.tally import by_figure
 
@@ -43,7 +43,7 @@ def fleet_loss(name: str, benchmark: Benchmark, measurements: Collection[Measure
         return None
     typical, figure = max(lost)
     return Concern(
-        f"loss/{name}",
+        f"{FLEET_LOSS}{name}",
         f"{figure} of {name} {'fell' if better == 'higher' else 'rose'} {percent(loss_of(typical, better))} "
         f"at the median of {len(costs[figure])} {'nodes' if benchmark.nodes == 1 else 'teams'}, "
         f"and the fleet's tolerance is {percent(benchmark.fleet_tolerance)}",

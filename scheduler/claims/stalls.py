@@ -11,6 +11,7 @@ from models.node_change import NodeChange
 from models.policy import Policy
 from models.snapshot import Snapshot
 from scheduler.claims.membership import members
+from scheduler.drain.roles import is_task_pod
 from scheduler.fleet.gates import claim_halted, repairs_enforced
 from scheduler.fleet.node_state import awaits_repair
 from scheduler.remediation.health import due_faults
@@ -62,7 +63,7 @@ def leftover_tasks(snapshot: Snapshot, ledger: Ledger) -> list[Pod]:
         pod
         for name in ledger.stalls.keys() - ledger.claims.keys()
         for pod in snapshot.pods_on(name)
-        if pod.namespace == keys.NAMESPACE and keys.TASK in pod.labels and "job-name" not in pod.labels
+        if is_task_pod(pod) and "job-name" not in pod.labels
     ]
 
 

@@ -9,13 +9,11 @@ from models.ledger import Ledger
 from models.policy import Policy
 from models.snapshot import Index, Snapshot
 from models.upgrade import Phase, UpgradeRecord
-from models.values import share_of
 from scheduler.benchmarks.concern import Concern
 from scheduler.claims.budget import Budget
 from scheduler.claims.holding import faults_against_upgrade
 from scheduler.common.text import counted, some, stamp
-from scheduler.fleet.gates import benchmark_refusal, is_urgent, rollouts_halted, version_refusal
-from scheduler.fleet.node_state import is_quarantined
+from scheduler.fleet.gates import is_urgent, rollouts_halted
 from scheduler.fleet.windows import window_refusal
 from scheduler.operators.preflight import helm_reminders
 from scheduler.rollout import schedule
@@ -24,8 +22,9 @@ from scheduler.rollout.canary import canary_stage
 from scheduler.rollout.closing import idle_after
 from scheduler.rollout.commands import next_attempt
 from scheduler.rollout.driver_objects import VersionChanges, version_changes
-from scheduler.rollout.ending import ABORTED, ending
+from scheduler.rollout.ending import ending, left_by_abort
 from scheduler.rollout.order import Choice, choose
+from scheduler.rollout.pauses import quarantines_fill_budget, reason_to_pause
 from scheduler.rollout.progress import node_progress
 from scheduler.rollout.regressions import regressions
 from scheduler.rollout.sharing import KEPT, kept_for
@@ -122,7 +121,7 @@ class _Assessment:
             self._conclude()
         elif reason := record.paused or rollouts_halted(self.policy, self.ledger):
             self._hold("paused", reason)
-        elif reason := self.versions.refusal or self._version_struck() or self._too_many_failures():
+        elif reason := reason_to_pause(self.policy, self.ledger, self.rollout, self.versions):
             self._pause(reason)
         elif unread:
             self.rollout.unread = unread
@@ -207,40 +206,10 @@ class _Assessment:
             ]
 
     def _abort(self) -> None:
-        active, stalls = self.nodes["active"].keys(), self.ledger.stalls
-        if active - stalls.keys():
+        if self.nodes["active"].keys() - self.ledger.stalls.keys():
             self._hold("aborting", "waiting for the nodes in progress")
-            return
-        left = [
-            f"{title} still names {target.reached}"
-            for title, target in self.record.targets.items()
-            if target.reached not in (None, target.before)
-        ]
-        if active:
-            left.append(f"{some(active)} will be released once the cluster accepts the write")
-        self._finish("aborted", "; ".join([ABORTED, *left]))
-
-    def _version_struck(self) -> str | None:
-        if self.record.rolling_back or not (self.nodes["waiting"] or self.versions.changes):
-            return None
-        spec = self.record.spec
-        refusal = version_refusal(self.policy, spec.goal) or benchmark_refusal(self.policy, spec)
-        return refusal and f"{refusal}; allow it and resume, or roll back, or abort"
-
-    def _too_many_failures(self) -> str | None:
-        record, nodes = self.record, self.nodes
-        new = len(record.failures) - record.failures_accepted
-        # A node that was cordoned early has yet to start.
-        early = any(
-            claim.evict_after for name, claim in self.ledger.claims.items() if name in nodes["active"]
-        )
-        if new <= 0 or not (nodes["waiting"] or early):
-            return None
-        example = "{} {}".format(*max(nodes["failed"].items())) if nodes["failed"] else "since deleted"
-        if record.in_canary:
-            return f"the canary failed: {example}"
-        allowed = share_of(self.policy.upgrade.max_failures, sum(len(nodes[kind]) for kind in KINDS))
-        return f"{new} failed, and the failure budget is {allowed}: {example}" if new > allowed else None
+        else:
+            self._finish("aborted", left_by_abort(self.rollout))
 
     def _canary(self) -> None:
         nodes = self.nodes
@@ -283,7 +252,7 @@ class _Assessment:
                 self.record.needs_room = sorted(choice.waiting)
         if nodes["active"] or choice.start:
             return
-        if reason := self._quarantines_fill_budget():
+        if reason := quarantines_fill_budget(self.snapshot, self.policy, self.ledger, rollout):
             self._pause(reason)
         elif nodes["waiting"]:
             rollout.reason = nodes["waiting"][min(nodes["waiting"])]
@@ -320,16 +289,6 @@ class _Assessment:
     def _await(self, reason: str) -> None:
         self.rollout.phase, self.rollout.reason = "canary" if self.record.in_canary else "running", reason
         self.nodes["waiting"] = dict.fromkeys(self.nodes["waiting"], reason)
-
-    def _quarantines_fill_budget(self) -> str | None:
-        left = self.nodes["waiting"] | self.nodes["blocked"]
-        if self.ledger.claims or not left:
-            return None
-        budget = Budget(self.snapshot, self.policy, self.ledger, self.record.spec)
-        quarantined = sorted(name for name in budget.unavailable if is_quarantined(self.snapshot.nodes[name]))
-        if not quarantined or not all(budget.refusal([name], "upgrade") for name in left):
-            return None
-        return f"quarantined nodes fill the budget ({', '.join(quarantined[:5])}); release or retry them"
 
     def _wait_for_stragglers(self) -> None:
         settings = self.policy.upgrade

@@ -17,6 +17,7 @@ from models.upgrade import (
     UpgradeSpec,
     attempt_at,
 )
+from scheduler.benchmarks.concern import FLEET_LOSS, SOAK
 from scheduler.claims.membership import members
 from scheduler.rollout.progress import node_progress
 from scheduler.rollout.retention import pruned
@@ -154,7 +155,7 @@ def next_attempt(policy: Policy, record: UpgradeRecord, at: datetime, *, rolling
 
 def _still_accepted(record: UpgradeRecord) -> list[str] | None:
     """A node's result stays on it, and would pause the next attempt again. The fleet is judged anew."""
-    return [key for key in record.concerns or () if not key.startswith(("soak/", "loss/"))] or None
+    return [key for key in record.concerns or () if not key.startswith((SOAK, FLEET_LOSS))] or None
 
 
 def irreversible_steps(policy: Policy, spec: UpgradeSpec) -> list[str]:

@@ -28,6 +28,18 @@ def ending(snapshot: Snapshot, policy: Policy, ledger: Ledger, rollout: Rollout)
     return "rolled-back" if record.rolling_back else "completed", tally
 
 
+def left_by_abort(rollout: Rollout) -> str:
+    """The reason of an aborted rollout. Any node that it still has in progress is stalled."""
+    left = [
+        f"{title} still names {target.reached}"
+        for title, target in rollout.record.targets.items()
+        if target.reached not in (None, target.before)
+    ]
+    if active := rollout.nodes["active"].keys():
+        left.append(f"{some(active)} will be released once the cluster accepts the write")
+    return "; ".join([ABORTED, *left])
+
+
 def _of_a_drain(rollout: Rollout, tally: str) -> tuple[Phase, str]:
     record, nodes = rollout.record, rollout.nodes
     missing = nodes["failed"] or nodes["skipped"] or nodes["blocked"]

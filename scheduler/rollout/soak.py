@@ -10,7 +10,7 @@ from models.policy.soak import SoakPolicy
 from models.snapshot import Snapshot
 from models.soak import SoakCheck
 from models.upgrade import UpgradeRecord
-from scheduler.benchmarks.concern import Concern
+from scheduler.benchmarks.concern import SOAK, Concern
 from scheduler.benchmarks.soak import INCONCLUSIVE, Comparison, compare, unanswered, warm_up
 from scheduler.common.text import counted, digest, some
 from scheduler.fleet.inventory import gpu_model
@@ -148,7 +148,7 @@ def _confirmed(
 
 
 def _key(query: str, matter: str) -> str:
-    return f"soak/{query}/{matter}"
+    return f"{SOAK}{query}/{matter}"
 
 
 def _by_query(notes: Iterable[tuple[str, str]]) -> str:
