@@ -52,16 +52,28 @@ def add_work(lab: Lab, nodes: int, pods: int, *, real: bool) -> None:
     gangs = nodes // 2 // GANG if pods else 0
     served = nodes * pods - gangs * GANG
     replicas = [min(_SERVICE, served - first) for first in range(0, served, _SERVICE)]
-    for owners in ([*map(_gang, range(gangs))], [_service(*each) for each in enumerate(replicas)]):
-        for owner in owners:
-            if real:
-                owner["spec"]["template"] = _real_template(owner["spec"]["template"])
-            lab.api.create(collection_of(owner), owner)
-        deadline = time.monotonic() + 60 + nodes * pods / 10
-        while unready := unready_work(lab):
-            if time.monotonic() > deadline:
-                raise SystemExit(f"{unready} pods did not start")
-            time.sleep(math.log(nodes + 1) / 2)
+    owners = [*map(_gang, range(gangs)), *(_service(*each) for each in enumerate(replicas))]
+    for owner in owners if real else ():
+        owner["spec"]["template"] = _real_template(owner["spec"]["template"])
+
+    def create(numbered: tuple[int, Object]) -> None:
+        """Its first pods are bound already, since the scheduler would need minutes for a large fleet's."""
+        number, owner = numbered
+        template = owner["spec"]["template"]
+        for index in range(owner["spec"].get("replicas", 0)):
+            node = f"gpu-{((number - gangs) * _SERVICE + index) % nodes:04d}"
+            metadata = template["metadata"] | {"name": f"{owner['metadata']['name']}-{index}"}
+            pod = {"metadata": metadata, "spec": template["spec"] | {"nodeName": node}}
+            lab.api.create(f"/api/v1/namespaces/{_WORK}/pods", pod)
+        lab.api.create(collection_of(owner), owner)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(create, enumerate(owners)))
+    deadline = time.monotonic() + 60 + nodes * pods / 10
+    while unready := unready_work(lab):
+        if time.monotonic() > deadline:
+            raise SystemExit(f"{unready} pods did not start")
+        time.sleep(math.log(nodes + 1) / 2)
 
 
 def unready_work(lab: Lab) -> int:

@@ -53,7 +53,7 @@ def main() -> None:
 
     if options.real_sized and max(options.nodes) > 1000:
         # With the lab's rare garbage collection, its control plane would need more than 24 GiB.
-        os.environ.setdefault("GOGC", "100")
+        os.environ.setdefault("GOGC", "150")
     if options.beside_release:
         beside_release(partial(_measure, options.nodes[0], options), options.beside_release)
         return

@@ -63,12 +63,12 @@ class Snapshot:
         return cast("Mapping[str, Object]", self._objects[model])
 
     def get(self, model: type[Object], key: str) -> Object | None:
-        self.memo.read((model, key))
+        self._note_read(model, (model, key))
         return cast("Object | None", self._objects[model].get(key))
 
     def find(self, index: Index[Object, Value], group: Hashable) -> Mapping[str, Value]:
         """The members of one group, by object key."""
-        self.memo.read((index, group))
+        self._note_read(index.model, (index, group))
         groups = self._indexes[index.model].get(index)
         if groups is None:
             groups = self._indexes[index.model][index] = {}
@@ -94,6 +94,10 @@ class Snapshot:
     def remove(self, model: type[KubeObject], key: str) -> None:
         if old := self._objects[model].pop(key, None):
             self._replaced(model, key, old, None)
+
+    def _note_read(self, model: type[KubeObject], part: Hashable) -> None:
+        # Most kinds are absent, and a note of each look at one would cost more than the answers.
+        self.memo.read(part if self._objects[model] else model)
 
     def _replaced(
         self, model: type[KubeObject], key: str, old: KubeObject | None, new: KubeObject | None

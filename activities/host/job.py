@@ -35,8 +35,10 @@ class NodeJob:
         return bool(job and job.has("Complete"))
 
     async def pods(self) -> list[Pod]:
-        """Those on the node, from the API server."""
-        pods = await self._claimed.cluster.nodes.fetch_pods(self._claimed.name)
+        """Those on the node, from the API server. It finds them much sooner within one namespace."""
+        on_the_node = f"spec.nodeName={self._claimed.name}"
+        listed = await self._claimed.cluster.api.get(paths.OUR_PODS, Pod, fieldSelector=on_the_node) or {}
+        pods = map(Pod.read, listed.get("items") or ())
         return [pod for pod in pods if pod.controller and pod.controller.name == self.name]
 
     async def remove(self) -> None:

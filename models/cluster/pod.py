@@ -5,12 +5,13 @@ from typing import Any
 
 from pydantic import field_validator
 
-from models.cluster.base import KubeObject, Requirement, Selector, Shared, Slim, WithConditions, at
+from models.cluster.base import Condition, KubeObject, Requirement, Selector, Shared, Slim, WithConditions, at
 from models.cluster.node import Node, Taint
 from models.cluster.quantity import quantity
 from models.times import Time
 
 NODE_TERMS = "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms"
+_STAGES = ("PodScheduled", "PodReadyToStartContainers", "Initialized", "ContainersReady")
 
 
 class Probe(Slim):
@@ -144,6 +145,14 @@ class Pod(WithConditions):
                 case {"type": "Ready", "status": "True"}:
                     return ()
         return inits + mains
+
+    @field_validator("conditions")
+    @classmethod
+    def _without_passed_stages(cls, conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
+        """They would be a third of a ready pod's memory, and matter only until it is ready."""
+        if not any((each.type, each.status) == ("Ready", "True") for each in conditions):
+            return conditions
+        return tuple(each for each in conditions if each.type not in _STAGES)
 
     @field_validator("disk_empty_dirs", mode="before")
     @classmethod

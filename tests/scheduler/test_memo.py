@@ -7,6 +7,7 @@ import pytest
 
 from kube.slices import in_slices
 from models.cluster.node import Node
+from models.cluster.pod import DisruptionBudget
 from models.ledger import Ledger
 from models.upgrade import UpgradeSpec
 from scheduler.common.memo import remembered
@@ -101,3 +102,12 @@ def test_a_look_in_slices_ends_although_each_pause_outdates_its_answers():
         return sum(fleet_size.each(snapshot, DEFAULTS, range(4000)))
 
     assert asyncio.run(asyncio.wait_for(in_slices(snapshot, look), 60)) == 4000
+
+
+def test_an_answer_about_a_kind_that_was_absent_changes_when_one_appears():
+    snapshot = snapshot_of(node("a"), pod("web", "a", labels={"app": "web"}))
+    for _ in range(2):
+        assert not candidate_of(snapshot, DEFAULTS, ("a",)).guarded
+        snapshot.put(DisruptionBudget.read(disruption_budget("web", {"app": "web"})))
+        assert [*candidate_of(snapshot, DEFAULTS, ("a",)).guarded] == ["team/web"]
+        snapshot.remove(DisruptionBudget, "team/web")
