@@ -1,4 +1,4 @@
-# For amd64 and arm64: docker buildx build --platform linux/amd64,linux/arm64 --tag REGISTRY/gpurefit:0.1.0 --push .
+# For amd64 and arm64: docker buildx build --platform linux/amd64,linux/arm64 --tag REGISTRY/gpurefit:0.2.0 --push .
 ARG BASE=python:3.12-slim
 
 FROM ${BASE} AS build

@@ -4,6 +4,7 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,8 @@ from lab import instance
 from tests.harness import real_operators, selection
 from tests.harness.fixture import LabFixture
 from tests.harness.shared_lab import SharedLab
+from tests.harness.sre import Sre
+from tests.release.released import unpack
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -87,3 +90,13 @@ def lab(request: pytest.FixtureRequest, shared_lab: SharedLab, backend: str) -> 
     with started as fixture:
         yield fixture
         fixture.finish()
+
+
+@pytest.fixture
+def sre(lab: LabFixture) -> Sre:
+    return Sre(lab)
+
+
+@pytest.fixture(scope="session")
+def released_source(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return unpack(tmp_path_factory.mktemp("release-0.1.0"))

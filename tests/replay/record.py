@@ -1,11 +1,12 @@
 """Saves what the present code stores: `pytest tests/replay/record.py`, before a release.
 
-It writes a new folder beside this file, named after the version, or `unreleased` if that one has its folder.
-A file that exists is never rewritten.
+It writes a new folder beside this file, named after the version, or `unreleased` if that one's is complete.
+A history that exists is never rewritten.
 """
 
 import asyncio
 import json
+import urllib.request
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,16 +14,20 @@ import pytest
 
 from lab import names
 from lab.api import ENGINE_CONFIG_MAPS, NODES, pod_path
+from lab.simulator.reports import timestamp
 from tests.chaos.tour import NODE_COUNT, tour
-from tests.harness.outside import listener, put_secret
+from tests.harness.drained_work import serving
+from tests.harness.outside import free_port, is_listening, listener, put_secret
 from tests.harness.sre import FIRMWARE, KERNEL, NEW, Sre
+from tests.replay import documents
 from tests.replay.histories import FILLER, one_of_each_course
 
 FOLDER = Path(__file__).parent / version("gpurefit")
-if (FOLDER / "stored.json").exists():
+if (FOLDER / "objects.jsonl").exists():
     FOLDER = FOLDER.with_name("unreleased")
-TOUR, COMMANDS, GOALS, BENCHMARKS, NOTICES = (
-    FOLDER / f"{name}.jsonl" for name in ("histories", "commands", "goals", "benchmarks", "notices")
+TOUR, COMMANDS, GOALS, BENCHMARKS, NOTICES, OBJECTS = (
+    FOLDER / f"{name}.jsonl"
+    for name in ("histories", "commands", "goals", "benchmarks", "notices", "objects")
 )
 
 RUNNING = "ExecutionStatus='Running'"
@@ -111,6 +116,47 @@ def test_record_the_notices(lab):
     save_histories(lab, NOTICES)
 
 
+@pytest.mark.skipif(OBJECTS.exists(), reason="this version's objects are recorded")
+@pytest.mark.lab(nodes=4)
+def test_record_what_stands_on_other_objects(lab, tmp_path):
+    lab.set_policy(budget={"maxUnavailable": "100%"}, drain={"surge": True}, remediation={"approval": True})
+    sre, port = Sre(lab), free_port()
+    (tmp_path / "token").write_text("token")
+    lab.kill_worker()
+    lab.start_worker(
+        environment={
+            "GPUREFIT_ALERTS_ADDRESS": f"127.0.0.1:{port}",
+            "GPUREFIT_ALERTS_TOKEN_FILE": str(tmp_path / "token"),
+        }
+    )
+    lab.job("train", backoff_limit=0)
+    lab.deployment("web")
+    lab.pdb("web", min_available=1)
+    lab.wait_for(lambda: serving(lab, "web"), "the replica")
+    spec = {"action": "reboot", "maxUnavailable": 1}
+    rollout = {"apiVersion": "gpurefit.dev/v1alpha1", "kind": "NodeRollout", "metadata": {"name": "git"}}
+    lab.kubectl("apply", "-f", "-", input=json.dumps(rollout | {"spec": spec}))
+    lab.kubectl("wait", "noderollout/git", "--for=condition=Complete", "--timeout=120s")
+
+    lab.wait_for(lambda: is_listening(port), "the receiver")
+    alerts = [
+        {
+            "status": "firing",
+            "labels": {"alertname": "Xid", "Hostname": host, "xid": "79"},
+            "startsAt": timestamp(),
+        }
+        for host in ("gpu-0003", "elsewhere")
+    ]
+    request = urllib.request.Request(
+        f"http://127.0.0.1:{port}/alerts",
+        json.dumps({"alerts": alerts}).encode(),
+        {"Authorization": "Bearer token"},
+    )
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
+    sre.until_state("gpu-0003", "awaiting-approval")
+    save_histories(lab, OBJECTS)
+
+
 def pause_resume_and_roll_back_after_the_end(lab, sre, first, second):
     lab.annotate(first, {"lab/install-seconds": "3"})
     start(lab, sre, "paused", first, second, maxUnavailable=1)
@@ -197,3 +243,4 @@ def save_histories(lab, file):
     assert histories
     FOLDER.mkdir(exist_ok=True)
     file.write_text("".join(f"{line}\n" for line in histories))
+    documents.add_one_of_each_shape(lab, FOLDER)

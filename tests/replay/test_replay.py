@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
+from pydantic_core import to_jsonable_python
 from temporalio import workflow
 from temporalio.client import WorkflowHistory
 from temporalio.contrib.pydantic import pydantic_data_converter
@@ -12,10 +13,22 @@ from temporalio.worker import Replayer
 
 from models import keys
 from models.cluster.base import ConfigMap
+from models.cluster.node_rollout import NodeRolloutStatus
+from models.gpu import read_gpus, read_past_incident
 from models.history import read_baseline, read_history, write_history
+from models.incident import UnmatchedAlert, read_alerts, read_incident
 from models.ledger import Claim
+from models.marks import DrainMark
+from models.measurement import read_measurements
+from models.notice import read_told
+from models.operation import Operation, read_journal
+from models.pod_init import read_last_retry
+from models.quarantine import Quarantine
+from models.readings import read_readings
+from models.signature import SignedCommand
 from models.stored import read_ledger, read_policy, write_ledger
-from tests.replay import histories
+from models.upgrade import UpgradeSpec
+from tests.replay import documents, histories
 from worker import registry
 from worker.interceptors import Guards
 
@@ -101,3 +114,49 @@ def test_the_ledger_the_policy_and_the_nodes_marks_lose_nothing(folder):
         assert not marks or marks[keys.FORMAT] == "1"
         history = marks.get(keys.HISTORY, "[]")
         assert is_within(json.loads(history), json.loads(write_history(read_history(history))))
+
+
+READERS = {
+    keys.ALERTS: read_alerts,
+    keys.BASELINE: read_baseline,
+    keys.CLAIM: Claim.model_validate_json,
+    "gpurefit-evidence": read_gpus,
+    keys.GPUS: read_gpus,
+    keys.HISTORY: read_history,
+    keys.INCIDENT: read_incident,
+    keys.INCIDENTS_CONFIGMAP: read_past_incident,
+    keys.JOURNAL: read_journal,
+    "gpurefit/last": SignedCommand.model_validate_json,
+    keys.LAST_RETRY: read_last_retry,
+    keys.LEDGER_KEY: lambda text: read_ledger(ConfigMap(name="ledger", data={keys.LEDGER_KEY: text})),
+    keys.LIMITS_CONFIGMAP: lambda text: read_policy(ConfigMap(name="limits", data={keys.POLICY_KEY: text})),
+    keys.MEASUREMENTS: read_measurements,
+    keys.NOTICE: read_told,
+    keys.OPT_OUTS: json.loads,
+    keys.QUARANTINE: Quarantine.model_validate_json,
+    keys.READINGS: read_readings,
+    keys.ROLLOUTS_KEY: lambda text: (
+        read_ledger(ConfigMap(name="ledger", data={keys.ROLLOUTS_KEY: text})).upgrades
+    ),
+    keys.SURGED: DrainMark.model_validate_json,
+    keys.SUSPENDED: DrainMark.model_validate_json,
+    keys.UNMATCHED_CONFIGMAP: UnmatchedAlert.model_validate_json,
+    "NodeOperation spec": Operation.model_validate_json,
+    "NodeRollout spec": UpgradeSpec.model_validate_json,
+    "NodeRollout status": NodeRolloutStatus.model_validate_json,
+}
+DOCUMENTS = [
+    pytest.param(place, texts, id=f"{folder.name} {place}")
+    for folder in WITH_UNRELEASED
+    for place, texts in documents.read(folder).items()
+]
+
+
+@pytest.mark.parametrize(("place", "texts"), DOCUMENTS)
+def test_a_stored_document_loses_nothing(place, texts):
+    for text in texts:
+        assert is_within(json.loads(text), to_jsonable_python(READERS[place](text), by_alias=True)), text
+
+
+def test_each_kind_of_document_is_recorded():
+    assert {each.values[0] for each in DOCUMENTS} == READERS.keys()

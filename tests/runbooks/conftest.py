@@ -2,13 +2,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from tests.harness.sre import Sre
 from tests.runbooks.pages import RUNBOOKS, Runbook
-
-
-@pytest.fixture
-def sre(lab) -> Sre:
-    return Sre(lab)
 
 
 @pytest.fixture

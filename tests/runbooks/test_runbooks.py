@@ -13,6 +13,7 @@ from lab.api import ENGINE_CONFIG_MAPS, NODES, path_of
 from tests.harness.detector import report, xid
 from tests.harness.fixture import LabFixture
 from tests.harness.sre import NEW, OLD, Sre
+from tests.release.released import Released
 
 N0, N1, N2 = "gpu-0000", "gpu-0001", "gpu-0002"
 POLICY = f"{ENGINE_CONFIG_MAPS}/{names.POLICY}"
@@ -300,40 +301,44 @@ def taints(lab, node):
 
 
 @pytest.mark.own_lab
-def test_upgrade_gpurefit(book, tmp_path):
-    """In a lab of its own, where a real release brings the account and the policy."""
+def test_upgrade_gpurefit(released_source, book, tmp_path):
+    """From release 0.1.0's own worker and chart, which brings the account and the policy."""
     with LabFixture.start(tmp_path / "lab", nodes=3, worker=False) as lab:
-        sre = Sre(lab)
+        sre, released = Sre(lab), Released(released_source, lab)
         lab.create_namespace(lab.namespace)
-        install_release(lab)
-        lab.start_worker()
+        install_release(lab, released_source / "charts/gpurefit")
+        released.start_worker()
         lab.deployment("stubborn", node=N0, annotations={"lab/will-not-stop": "true"})
-        sre.start_on(N0)
+        spec = {"name": "q1", "version": NEW, "nodeSelector": {"kubernetes.io/hostname": N0}}
+        released.gpurefit("upgrade", "start", "-f", "-", input=yaml.safe_dump(spec))
         sre.until_state(N0, "draining")
         claims, old_image = lab.ledger()["claims"], image(lab)
 
         assert "valid policy" in book.run(lab, "Before")
         book.run(lab, "Upgrade", CHART=str(cluster.CHART), TAG="0.2.0", UPGRADE="q1")
-        assert image(lab).endswith(":0.2.0")
-        lab.kill_worker(how=signal.SIGTERM)
+        assert (old_image[-6:], image(lab)[-6:]) == (":0.1.0", ":0.2.0")
+        lab.wait_for(lambda: lab.api.find(names.OPERATIONS), "the new kinds")
+        released.stop_worker()
         lab.start_worker()
         assert '"phase":"running"' in book.run(lab, "Check")
 
         book.run(lab, "Go back")
+        lab.kill_worker(how=signal.SIGTERM)
+        released.start_worker()
         assert (image(lab), lab.ledger()["claims"]) == (old_image, claims)
         lab.kubectl("annotate", "pods", "-n", lab.namespace, "--all", "lab/will-not-stop-")
         assert (sre.result()["phase"], sre.drivers()[0], sre.boots(N0)) == ("completed", NEW, 1)
         lab.finish()
 
 
-def install_release(lab):
+def install_release(lab, chart):
     for manifest in cluster.engine_account():
         lab.api.delete(path_of(manifest))
     lab.api.delete(POLICY)
     crds.remove(lab.api, *crds.ENGINE_KINDS)
     values = {"temporal": {"address": lab.temporal_address}, "policy": {"mode": "enforce"}}
     subprocess.run(
-        [lab.directory.bin / "helm", "install", "gpurefit", cluster.CHART, "-n", "gpurefit", "-f", "-"],
+        [lab.directory.bin / "helm", "install", "gpurefit", chart, "-n", "gpurefit", "-f", "-"],
         input=yaml.safe_dump(values),
         env=lab.environment(),
         text=True,
