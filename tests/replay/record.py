@@ -7,6 +7,7 @@ A history that exists is never rewritten.
 import asyncio
 import json
 import urllib.request
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,7 +15,6 @@ import pytest
 
 from lab import names
 from lab.api import ENGINE_CONFIG_MAPS, NODES, pod_path
-from lab.simulator.reports import timestamp
 from tests.chaos.tour import NODE_COUNT, tour
 from tests.harness.drained_work import serving
 from tests.harness.outside import free_port, is_listening, listener, put_secret
@@ -143,7 +143,7 @@ def test_record_what_stands_on_other_objects(lab, tmp_path):
         {
             "status": "firing",
             "labels": {"alertname": "Xid", "Hostname": host, "xid": "79"},
-            "startsAt": timestamp(),
+            "startsAt": datetime.now(UTC).isoformat(),
         }
         for host in ("gpu-0003", "elsewhere")
     ]
