@@ -16,10 +16,12 @@ log = logging.getLogger(__name__)
 
 
 async def plan_to_keep(cluster: Cluster, spec: UpgradeSpec) -> Planned | None:
+    # What is remembered of a plan's nodes rests on its start, so that must not move between slices.
+    start = now()
     try:
         plan = await in_slices(
             cluster.snapshot,
-            lambda: plan_upgrade(cluster.snapshot, cluster.policy, cluster.ledger.cached, spec, now()),
+            lambda: plan_upgrade(cluster.snapshot, cluster.policy, cluster.ledger.cached, spec, start),
         )
     except Exception:
         log.exception("could not plan %s for its report", spec.name)

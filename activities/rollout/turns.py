@@ -127,7 +127,7 @@ class RolloutActivities(Activities):
                 await changes.wait(rollout.wake_at, details_at if has_details else None)
 
     async def _advance(self, spec: UpgradeSpec) -> tuple[Ledger, Rollout]:
-        cluster = self.cluster
+        cluster, began = self.cluster, now()
         stored = await cluster.ledger.settled()
         if spec.name not in stored.upgrades:
             # Another worker may have entered it a moment ago.
@@ -135,7 +135,7 @@ class RolloutActivities(Activities):
 
         def look() -> tuple[Ledger, Ledger, Rollout]:
             seen = cached if spec.name in (cached := cluster.ledger.cached).upgrades else stored
-            ledger = entered(seen, spec, now())
+            ledger = entered(seen, spec, began)
             return seen, ledger, self._assess(ledger, spec)
 
         seen, ledger, rollout = await in_slices(cluster.snapshot, look)

@@ -2,10 +2,13 @@ import asyncio
 import random
 from dataclasses import FrozenInstanceError
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
+from activities.rollout.keeping import plan_to_keep
 from kube.slices import in_slices
+from models.cluster.memo import Memo
 from models.cluster.node import Node
 from models.cluster.pod import DisruptionBudget
 from models.ledger import Ledger
@@ -111,3 +114,20 @@ def test_an_answer_about_a_kind_that_was_absent_changes_when_one_appears():
         snapshot.put(DisruptionBudget.read(disruption_budget("web", {"app": "web"})))
         assert [*candidate_of(snapshot, DEFAULTS, ("a",)).guarded] == ["team/web"]
         snapshot.remove(DisruptionBudget, "team/web")
+
+
+def test_the_plan_that_a_rollout_keeps_works_nothing_out_twice(monkeypatch):
+    computed, trace = [], Memo.trace
+
+    def counted(memo, answer, compute):
+        result = trace(memo, answer, compute)
+        computed.append(answer)
+        return result
+
+    monkeypatch.setattr(Memo, "trace", counted)
+    spec = UpgradeSpec(name="q1", version="580.65.06")
+    plan_upgrade(_fleet(800), DEFAULTS, Ledger(), spec, NOW)
+    in_one_go = len(computed)
+    cluster = SimpleNamespace(snapshot=_fleet(800), policy=DEFAULTS, ledger=SimpleNamespace(cached=Ledger()))
+    assert asyncio.run(plan_to_keep(cluster, spec)).nodes == 800
+    assert len(computed) == 2 * in_one_go
