@@ -1,6 +1,7 @@
 """Spreads a first look at a large fleet over several turns of the event loop, so that heartbeats go on."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -12,15 +13,16 @@ Result = TypeVar("Result")
 
 # About a third of a second of work.
 _ANSWERS = 2500
-_BREATH_SECONDS = 0.02
 
 
 async def in_slices(snapshot: Snapshot, look: Callable[[], Result]) -> Result:
     """`look` must change nothing. It is begun again and again, and gets further with what is remembered."""
     allowance = _ANSWERS
     while True:
+        began = time.monotonic()
         with suppress(AllowanceSpent), snapshot.memo.allowing(allowance):
             return look()
-        await asyncio.sleep(_BREATH_SECONDS)
+        # Taking up one activity needs several turns of the loop, and dozens may be waiting.
+        await asyncio.sleep((time.monotonic() - began) / 2)
         # So it ends even in a cluster whose changes outdate the answers as fast as they are found.
         allowance += allowance // 20

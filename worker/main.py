@@ -11,12 +11,16 @@ from datetime import timedelta
 from temporalio.client import Client
 from temporalio.worker import Worker
 
+from activities.base import now
 from kube.api import KubeError
 from kube.cluster import Cluster, connect
+from kube.slices import in_slices
 from models import keys
+from scheduler.tenants.notices import letters
 from worker import registry
 from worker.interceptors import HEARTBEAT_SECONDS, Guards
 from worker.settings import read_settings
+from worker.surprises import surviving
 from worker.sweeper import Sweeper
 from worker.telemetry.logs import set_up_logging
 from worker.telemetry.recording import Recording
@@ -39,28 +43,41 @@ async def run_worker(context: str | None) -> None:
 
     async with AsyncExitStack() as stack:
         traces = stack.enter_context(exporting_traces())
-        watchers = [*registry.WATCHERS]
+        endpoints = None
         if settings.http_address:
             from worker.telemetry.endpoints import serving
 
             # First, so that probes are answered while a large cluster is listed.
             endpoints = await stack.enter_async_context(serving(settings.http_address))
-            watchers.append(endpoints.report_on)
         cluster = await stack.enter_async_context(connect("worker", context))
         temporal = await connect_temporal()
         # The cache makes little garbage that needs the collector, and each full pass would visit all of it.
         gc.freeze()
         gc.set_threshold(20_000)
         steps, waits = _workers(cluster, temporal, traces)
-        async with steps, waits, asyncio.TaskGroup() as group:
+        async with asyncio.TaskGroup() as group:
             chores = [cluster.cache.follow(), Sweeper(cluster, temporal).run(), _exit_if_locked_out(cluster)]
-            chores += [watcher(cluster, temporal) for watcher in watchers]
             tasks = [group.create_task(chore) for chore in chores]
-            log.info("worker ready, in %s mode", cluster.policy.mode)
-            await stopping.wait()
-            log.info("worker stopping")
-            for task in tasks:
-                task.cancel()
+            tasks += [group.create_task(watcher(cluster, temporal)) for watcher in registry.WATCHERS]
+            await _first_look(cluster)
+            async with steps, waits:
+                if endpoints:
+                    tasks.append(group.create_task(endpoints.report_on(cluster, temporal)))
+                log.info("worker ready, in %s mode", cluster.policy.mode)
+                await stopping.wait()
+                log.info("worker stopping")
+                for task in tasks:
+                    task.cancel()
+
+
+async def _first_look(cluster: Cluster) -> None:
+    """In a large fleet it takes seconds, in which any steps taken up would miss their heartbeats."""
+    # The watchers look first.
+    await asyncio.sleep(0)
+    with surviving("look at the running rollouts"):
+        await in_slices(
+            cluster.snapshot, lambda: letters(cluster.snapshot, cluster.policy, cluster.ledger.cached, now())
+        )
 
 
 def _workers(cluster: Cluster, temporal: Client, traces: Traces | None) -> tuple[Worker, Worker]:

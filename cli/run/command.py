@@ -1,12 +1,13 @@
 """What every command needs: its input files, its cluster, and one line for each error."""
 
 import asyncio
+import errno
 import functools
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, ParamSpec, TypeVar
 
 import typer
 from pydantic import BaseModel
@@ -58,11 +59,17 @@ def _explain(error: Exception) -> NoReturn:
     raise typer.Exit(code)
 
 
+def opened(path: Path) -> AbstractContextManager[BinaryIO]:
+    if str(path) != "-":
+        return path.open("rb")
+    if sys.stdin is None:
+        raise OSError(errno.EBADF, "the standard input is closed")
+    return nullcontext(sys.stdin.buffer)
+
+
 def read_bytes(path: Path, most: int = -1) -> bytes:
     try:
-        if str(path) == "-":
-            return sys.stdin.buffer.read(most)
-        with path.open("rb") as file:
+        with opened(path) as file:
             return file.read(most)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None

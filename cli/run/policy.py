@@ -34,6 +34,10 @@ async def apply(file: Path, reason: str = "") -> None:
         text = decode(content).replace("\r\n", "\n")
         await set_keys(api, keys.POLICY_CONFIGMAP, {keys.POLICY_KEY: text}, signed)
     say(f"Applied the policy: {_gist(policy)}.")
+    if stored and policy.mode == "observe":
+        note(
+            "Observe mode lifts none of gpurefit's cordons and taints. `gpurefit status` shows what is left."
+        )
     if stored and stored["metadata"].get("labels", {}).get(keys.MANAGED_BY) == "Helm":
         note(
             "warning: Helm also writes this policy, and its next upgrade will undo this or refuse to. "

@@ -1,5 +1,6 @@
 """What the commands that only look decide on: a cluster or a snapshot, a policy, and a time."""
 
+import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -91,6 +92,8 @@ async def look(
 
 async def _read_snapshot(file: Path, needs_nodes: bool, needs_ledger: bool) -> tuple[Snapshot, list[str]]:
     snapshot, warnings = await read_snapshot(file)
+    if sum(word.partition("=")[0] == "--snapshot" for word in sys.argv) > 1:
+        warnings.append(f"only the last --snapshot, {file}, is read; append the outputs to one file")
     if not snapshot.nodes:
         lack = f"{file} holds no nodes; write it with `{_GET_FLEET}`"
         if needs_nodes:

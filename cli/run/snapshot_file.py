@@ -5,10 +5,11 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from cli.run.command import opened
 from models.document import InputError
 from models.listing import CHUNK_BYTES, read_chunks
 from models.snapshot import Snapshot
@@ -22,7 +23,7 @@ _QUICK_BYTES = 8 * 2**20
 
 async def read_snapshot(file: Path) -> tuple[Snapshot, list[str]]:
     try:
-        with nullcontext(sys.stdin.buffer) if str(file) == "-" else file.open("rb") as stream:
+        with opened(file) as stream:
             size = _size(stream)
             _check_size(size or 0)
             with _progress(size) as show, collector_paused():

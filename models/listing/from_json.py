@@ -152,4 +152,6 @@ class _Reader:
 
     def _invalid(self, problem: str, position: int) -> InputError:
         line = self._text.lines - self._window.count("\n", position) + 1
-        return InputError(f"not valid JSON: {problem}: line {line} column {self._column(position)}")
+        at_the_end = "Unterminated" in problem or not self._window[position:].strip()
+        where = f"line {line} column {self._column(position)}" + ("; it seems cut off" if at_the_end else "")
+        return InputError(f"not valid JSON: {problem}: {where}")

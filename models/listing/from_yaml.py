@@ -57,8 +57,7 @@ class _Reader:
         while True:
             head: dict[object, object] = {}
             yield Output(head, self._items(head, 1))
-            if "apiVersion" in head and "kind" not in head:
-                self._is_cut_off = True
+            self._is_cut_off |= _is_unfinished(head)
             if isinstance(self._parser.peek_event(), yaml.DocumentEndEvent):
                 return
 
@@ -82,6 +81,8 @@ class _Reader:
                     break
                 key, event = self._value(event, depth), self._next()
                 if key == "items" and isinstance(event, SequenceStartEvent) and not event.anchor:
+                    # The next output's first line has become a part of the line that was cut.
+                    self._is_cut_off |= key in head
                     head[key] = []
                     while not isinstance(event := self._next(), SequenceEndEvent):
                         yield self._value(event, depth + 1)
@@ -130,6 +131,14 @@ class _Reader:
         except (yaml.YAMLError, ValueError, TypeError) as error:
             damage = (paste_damage(*piece) for piece in self._recent)
             raise next(filter(None, damage), not_yaml(error)) from None
+
+
+def _is_unfinished(head: dict[object, object]) -> bool:
+    """An output that was appended to an unfinished one may have lent it a kind, or the end of a key."""
+    if any(key != "apiVersion" and str(key).endswith("apiVersion") for key in head):
+        return True
+    kind = str(head.get("kind", ""))
+    return "apiVersion" in head and not (kind.endswith("List") if "items" in head else kind)
 
 
 def _merge(mapping: dict[object, object]) -> None:

@@ -14,9 +14,9 @@ _LONG_LINE = 64 * 1024
 # No line of kubectl's JSON or YAML starts like these. A literal newline is found far faster than `^`.
 _NOISE = re.compile(
     r"\n(?=[^ ])(?:"
-    r"(?P<complaint>(?:error: |Error from server).*)"
+    r"(?P<complaint>(?:error: |Error from server|(?:The connection|Unable to connect) to the server).*)"
     r"|(?P<dump>==== START logs for )"
-    r"|(?:Warning: |[IWE]\d{4} \d\d:|No resources found).*"
+    r"|(?:Warning: |WARNING: |[IWE]\d{4} \d\d:|No resources found).*"
     r"|```\w* *\r?(?=\n|\Z)"
     r"|\ufeff(?=apiVersion:))"
 )

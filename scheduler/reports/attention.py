@@ -14,7 +14,7 @@ from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from scheduler.claims.blocked_repairs import was_blocked
 from scheduler.common.text import counted, some, stamp
-from scheduler.fleet.gates import repairs_halted
+from scheduler.fleet.gates import may_write, repairs_halted
 from scheduler.fleet.gpus import fleet
 from scheduler.remediation.health import due_faults
 from scheduler.remediation.triage import incident_refusal
@@ -37,6 +37,7 @@ def needs_a_person(
 ) -> list[Attention]:
     found = [
         *_of_the_engine(status),
+        *(() if may_write(policy) or status.policy_error else _left_closed(snapshot)),
         *_of_nodes(snapshot, ledger, status),
         # Without a valid policy, nothing here knows whether the workers repair.
         *(() if status.policy_error else _faults_in_service(snapshot, policy, ledger, now)),
@@ -79,6 +80,22 @@ def _of_the_engine(status: FleetStatus) -> Iterator[Attention]:
             subject="policy",
             what=f"it is invalid, so do not restart the workers: {status.policy_error}",
             command=_kubectl("-n", keys.NAMESPACE, "edit", "configmap", keys.POLICY_CONFIGMAP),
+        )
+
+
+def _left_closed(snapshot: Snapshot) -> Iterator[Attention]:
+    """In observe mode, no worker may lift a taint."""
+    closed = [
+        node.name
+        for node in snapshot.nodes.values()
+        if any((each.key, each.effect) == (keys.OUTDATED_TAINT, "NoSchedule") for each in node.taints)
+    ]
+    if closed:
+        yield Attention(
+            kind="policy",
+            subject="policy",
+            what=f"it only observes, so {some(closed)} will stay closed to new work",
+            command=_kubectl("taint", "nodes", "--all", f"{keys.OUTDATED_TAINT}-"),
         )
 
 

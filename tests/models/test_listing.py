@@ -116,7 +116,10 @@ def test_bad_json_is_placed_where_the_standard_library_places_it(layout, damage,
             json.loads(text)
         with pytest.raises(InputError) as refusal:
             read_chunks(cut(text.encode(), 200))
-        assert str(refusal.value) == f"not valid JSON: {str(expected.value).partition(' (char')[0]}"
+        message, _, hint = str(refusal.value).partition("; ")
+        assert message == f"not valid JSON: {str(expected.value).partition(' (char')[0]}"
+        if damage == "cut off" and text.rstrip().endswith((",", "{", "}")):
+            assert hint == "it seems cut off"
 
 
 @pytest.mark.parametrize("start", [b'{"items": [{"kind": oops},', b"items:\n- a\n\t- b\n"])
@@ -168,3 +171,28 @@ def test_nodes_keep_one_copy_of_a_label():
     one, other = (parse(node(name, labels={"z" * 70: "v" * 70})) for name in "ab")
     for mine, theirs in zip(max(one.labels.items()), max(other.labels.items()), strict=True):
         assert mine is theirs
+
+
+@pytest.mark.parametrize("one_object", [False, True])
+def test_yaml_that_is_cut_off_is_refused_although_another_output_follows(one_object):
+    first = yaml.safe_dump({"apiVersion": "v1", "items": [node("a"), pod("p", "a")], "kind": "List"})
+    second = yaml.safe_dump(
+        node("b") if one_object else {"apiVersion": "v1", "items": [node("b")], "kind": "List"}
+    )
+    assert read_listing((first + second).encode())[0].nodes.keys() == {"a", "b"}
+    for end in range(1, first.rindex("kind: List")):
+        with pytest.raises(InputError):
+            read_listing((first[:end] + second).encode())
+
+
+@pytest.mark.parametrize("write", [json.dumps, yaml.safe_dump])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "The connection to the server localhost:8080 was refused - did you specify the right host or port?",
+        "Unable to connect to the server: dial tcp: i/o timeout",
+    ],
+)
+def test_an_output_that_kubectl_could_not_fetch_is_named(write, line):
+    snapshot, warnings = read_listing(f"WARNING: old client\n{line}\n{write(node('a'))}".encode())
+    assert ([*snapshot.nodes], warnings) == (["a"], [f"kubectl said: {line}"])

@@ -179,3 +179,22 @@ def test_failures_of_the_last_day_show_even_on_nodes_in_service():
         (None, "incomplete", None),
         ("a", "given-back", "in service"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("mode", "effect", "told"),
+    [
+        ("observe", "NoSchedule", True),
+        ("observe", "PreferNoSchedule", False),
+        ("enforce", "NoSchedule", False),
+    ],
+)
+def test_nodes_that_observe_mode_leaves_closed_need_a_person(mode, effect, told):
+    closed = node("a")
+    closed["spec"]["taints"] = [{"key": keys.OUTDATED_TAINT, "value": "q1", "effect": effect}]
+    found = status(closed, node("b"), rules=RULES.model_copy(update={"mode": mode})).attention
+    expected = (
+        "it only observes, so a will stay closed to new work",
+        "kubectl taint nodes --all gpurefit/outdated-",
+    )
+    assert [(each.what, each.command) for each in found] == [expected] * told

@@ -85,8 +85,8 @@ def test_a_look_in_slices_lets_others_run_and_comes_to_the_same_plan():
         )
         while not look.done():
             # Another task's look has no part in the allowance.
-            turns.append(candidate_of(snapshot, DEFAULTS, (f"n{len(turns)}",)).jobs)
-            await asyncio.sleep(0.015)
+            turns.append(candidate_of(snapshot, DEFAULTS, (f"n{len(turns) % 800}",)).jobs)
+            await asyncio.sleep(0.002)
         return look.result()
 
     assert asyncio.run(in_the_worker(_fleet(800))) == plan_upgrade(_fleet(800), DEFAULTS, Ledger(), spec, NOW)
