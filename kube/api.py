@@ -6,6 +6,7 @@ it only supplies the credentials.
 
 import asyncio
 import json
+import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
@@ -15,14 +16,6 @@ from typing import Any, Self, TypeVar
 
 import aiohttp
 from opentelemetry import trace
-from tenacity import (
-    AsyncRetrying,
-    RetryCallState,
-    retry_if_exception,
-    stop_after_attempt,
-    wait_combine,
-    wait_random_exponential,
-)
 
 from kube import paths
 from kube.credentials import Credentials
@@ -40,6 +33,7 @@ _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=WATCH_SECONDS + 10)
 _TOKEN_SECONDS = 30
 _LONGEST_WAIT = 60
+_PAUSES = (0.2, 0.4)
 _tracer = trace.get_tracer("gpurefit")
 
 
@@ -67,17 +61,8 @@ class KubeError(Exception):
         return self.status in (0, 401, 408, 409, 429) or self.status >= 500
 
 
-def _worth_repeating(error: BaseException) -> bool:
-    return (
-        isinstance(error, KubeError)
-        and error.status in (0, 401, 429, 502, 503, 504)
-        and "DisruptionBudget" not in error.causes
-    )
-
-
-def _as_asked(retry_state: RetryCallState) -> float:
-    error = retry_state.outcome and retry_state.outcome.exception()
-    return error.retry_after if isinstance(error, KubeError) else 0
+def _worth_repeating(error: KubeError) -> bool:
+    return error.status in (0, 401, 429, 502, 503, 504) and "DisruptionBudget" not in error.causes
 
 
 @contextmanager
@@ -224,12 +209,14 @@ class Api:
     @staticmethod
     async def _repeated(once: Callable[[], Awaitable[_Reply]]) -> _Reply:
         # Every write of ours is named or conditional, so repeating one whose reply was lost is safe.
-        return await AsyncRetrying(
-            retry=retry_if_exception(_worth_repeating),
-            stop=stop_after_attempt(3),
-            wait=wait_combine(wait_random_exponential(0.2), _as_asked),
-            reraise=True,
-        )(once)
+        for longest in _PAUSES:
+            try:
+                return await once()
+            except KubeError as error:
+                if not _worth_repeating(error):
+                    raise
+                await asyncio.sleep(random.uniform(0, longest) + error.retry_after)
+        return await once()
 
     @asynccontextmanager
     async def _send(

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 
 from kube import paths
 from kube.api import WATCH_SECONDS, Api, Json, KubeError
+from models import keys
 from models.cluster.base import ConfigMap, KubeObject, WithConditions
 from models.cluster.event import PodEvent
 from models.cluster.kinds import KINDS, unreadable_warning
@@ -28,6 +29,7 @@ STALE_SECONDS = WATCH_SECONDS + 15
 _FORBIDDEN_RETRY_SECONDS = 30
 # An API server that has just started forbids everything until it has read the roles.
 _STARTING_SECONDS = 60
+_REST_A_STEP, _LONGEST_REST_SECONDS = 0.05, 1.0
 _BACKGROUND = frozenset(kind.model for kind in KINDS if kind.background)
 
 NO_NODE = ""
@@ -85,6 +87,7 @@ class Cache:
         """Optional collections that exist, or may, but that we are not allowed to read."""
         self._api = api
         self._subscribers: defaultdict[str | None, set[Changes]] = defaultdict(set)
+        self._steps_are_due, self._steps_woken_at = False, 0.0
         self._sources = [
             _Source(ConfigMap, [paths.OUR_CONFIGMAPS], optional=True),
             _Source(_Definition, [paths.DEFINITIONS], optional=True),
@@ -290,8 +293,29 @@ class Cache:
         self._announce(item)
 
     def _announce(self, item: KubeObject) -> None:
-        if type(item) not in _BACKGROUND:
+        if isinstance(item, ConfigMap) and item.name == keys.LEDGER_CONFIGMAP:
+            self._wake(NO_NODE)
+            self._wake_steps_soon()
+        elif type(item) not in _BACKGROUND:
             self._wake(_node_of(item))
+
+    def _wake_steps_soon(self) -> None:
+        """Each node changes the ledger twice, so waking every step each time would cost their square.
+
+        A step reads the ledger before it acts, whatever has woken it.
+        """
+        if not self._steps_are_due:
+            self._steps_are_due = True
+            rest = min(len(self._subscribers) * _REST_A_STEP, _LONGEST_REST_SECONDS)
+            asyncio.get_running_loop().call_later(
+                self._steps_woken_at + rest - time.monotonic(), self._wake_steps
+            )
+
+    def _wake_steps(self) -> None:
+        self._steps_are_due, self._steps_woken_at = False, time.monotonic()
+        for node in self._subscribers.keys() - {None, NO_NODE}:
+            for changes in self._subscribers[node]:
+                changes.event.set()
 
     def _wake(self, node: str | None) -> None:
         for key in self._subscribers.keys() if node is None else (node, None):

@@ -46,6 +46,7 @@ log = logging.getLogger(__name__)
 _AFTER_AN_ERROR = timedelta(seconds=2)
 _AFTER_A_SURPRISE = timedelta(seconds=30)
 _ASK_KURED_AGAIN = timedelta(seconds=10)
+_UNDER_AN_UPGRADE = timedelta(seconds=5)
 _STORM_CHECK = timedelta(minutes=1)
 
 
@@ -121,9 +122,19 @@ class FaultWatcher:
             # A claim may have ended, or the breaker closed.
             names |= self._faulty.keys()
         self._policy = cluster.policy
+        for name in [*filter(self._is_left_to_its_upgrade, names)]:
+            if self._look_again.setdefault(name, moment + _UNDER_AN_UPGRADE) > moment:
+                names.remove(name)
         for name in names:
             self._look_again.pop(name, None)
         return names - self._writing
+
+    def _is_left_to_its_upgrade(self, name: str) -> bool:
+        """Such a node changes all the time, and its own steps look for faults until they release it."""
+        node, claim = self._cluster.snapshot.nodes.get(name), self._ledger.claims.get(name)
+        return bool(
+            node and claim and name in self._fleet and (claim.purpose, claim.token) == ("upgrade", node.token)
+        )
 
     def _look(self, name: str) -> list[Finding]:
         """Returns the faults for which the node should now be cordoned."""

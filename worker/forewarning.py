@@ -26,8 +26,8 @@ from worker.surprises import surviving
 log = logging.getLogger(__name__)
 
 _WRITES_PER_SECOND = 20
-# A look plays every rollout through. The rest after it keeps that to a thirtieth of the worker's time.
-_REST_PER_LOOK, _SHORTEST_REST_SECONDS = 30, 1.0
+# A look plays every rollout through. The rest after it keeps that to a hundredth of the worker's time.
+_REST_PER_LOOK, _SHORTEST_REST_SECONDS, _LONGEST_REST_SECONDS = 100, 1.0, 60.0
 _FEWEST_WRITES_PER_LOOK = 100
 # A drain tells of a stop a moment after the pod has gone, and a claim shows a moment after its request.
 _SETTLING = timedelta(seconds=3)
@@ -67,7 +67,7 @@ class Forewarner:
             return self._due(now())
 
         writes = await in_slices(self._cluster.snapshot, look)
-        rest = (time.thread_time() - began) * _REST_PER_LOOK
+        rest = min((time.thread_time() - began) * _REST_PER_LOOK, _LONGEST_REST_SECONDS)
         rested = time.monotonic() + rest
         most = max(round(rest * _WRITES_PER_SECOND), _FEWEST_WRITES_PER_LOOK)
         for place, write in writes[:most]:
