@@ -59,19 +59,19 @@ SEED ?= $(shell git rev-parse HEAD || date +%F)
 chaos-sample: compile
 	$(BIN)/pytest --numprocesses 2 --dist worksteal --verbose --long-sample $(SEED)
 
-# Over an hour, on a machine with nothing else to do. docs/performance.md names the traces.
+# About three hours, on a machine with nothing else to do. docs/performance.md names the traces.
 TRACES ?= ../shared/traces
 OTHER_DATES := $(addprefix 2017-,10-02 10-06 10-10 10-13 10-20 10-24 10-27 11-03 11-07 11-10)
 bench: install
 	$(BIN)/python -m benchmarks.planning --repeats 5
 	$(BIN)/python -m benchmarks.snapshots
 	$(BIN)/python -m benchmarks.gangs
-	$(BIN)/python -m benchmarks.upgrade --work 5
+	$(BIN)/python -m benchmarks.upgrade --work 5 --beside-release 3
 	$(BIN)/python -m benchmarks.upgrade --work 30
 	$(BIN)/python -m benchmarks.upgrade --nodes 100 --workers 3
 	$(BIN)/python -m benchmarks.upgrade --nodes 100 --workers 3 --kill-after 15
-	$(BIN)/python -m benchmarks.upgrade --nodes 500 5000 --parallel 40 --pods 3
-	$(BIN)/python -m benchmarks.fault_to_cordon
+	$(BIN)/python -m benchmarks.upgrade --nodes 5000 --parallel 40 --pods 3 --real-sized --kill-after 330 --restart --abort-after 570
+	$(BIN)/python -m benchmarks.fault_to_cordon --beside-release 3
 	$(BIN)/python -m benchmarks.live_page
 	$(BIN)/python -m benchmarks.queued_pods --seconds 20
 	$(BIN)/python -m benchmarks.philly $(TRACES)/philly-jobs.csv
