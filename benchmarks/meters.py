@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import socket
 import threading
 import time
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from typing import Self
 from lab.api import Object
 from lab.directory import read_json_lines
 from lab.instance import Lab
+from tests.harness.outside import free_port
 
 
 def cpu_seconds(lab: Lab, process: str) -> float:
@@ -36,12 +36,11 @@ def requests(lab: Lab) -> Iterator[Object]:
 class Stalls:
     """Asks a worker for its health and its metrics, as a kubelet and Prometheus would.
 
-    The event loop that answers also sends the heartbeats, so the slowest answer is their longest delay.
+    The event loop that answers also sends the heartbeats, so a slow answer has delayed those too.
     """
 
     def __init__(self) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self._port = free.getsockname()[1]
+        self._port = free_port()
         self.environment = {"GPUREFIT_HTTP_ADDRESS": f"127.0.0.1:{self._port}"}
         self.longest = 0.0
         self._done = threading.Event()

@@ -16,6 +16,7 @@ from scheduler.claims.blocked_repairs import was_blocked
 from scheduler.common.text import counted, some, stamp
 from scheduler.fleet.gates import may_write, repairs_halted
 from scheduler.fleet.gpus import fleet
+from scheduler.fleet.node_state import has_no_schedule_taint
 from scheduler.remediation.health import due_faults
 from scheduler.remediation.triage import incident_refusal
 from scheduler.reports.node_list import may_be_faulty
@@ -85,11 +86,7 @@ def _of_the_engine(status: FleetStatus) -> Iterator[Attention]:
 
 def _left_closed(snapshot: Snapshot) -> Iterator[Attention]:
     """In observe mode, no worker may lift a taint."""
-    closed = [
-        node.name
-        for node in snapshot.nodes.values()
-        if any((each.key, each.effect) == (keys.OUTDATED_TAINT, "NoSchedule") for each in node.taints)
-    ]
+    closed = [node.name for node in snapshot.nodes.values() if has_no_schedule_taint(node)]
     if closed:
         yield Attention(
             kind="policy",
