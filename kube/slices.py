@@ -16,7 +16,7 @@ _ANSWERS = 2500
 
 
 async def in_slices(snapshot: Snapshot, look: Callable[[], Result]) -> Result:
-    """`look` must change nothing. It is begun again and again, and gets further with what is remembered."""
+    """`look` must be safe to repeat. It is begun again and again, and gets on with what is remembered."""
     allowance = _ANSWERS
     while True:
         began = time.monotonic()

@@ -26,6 +26,7 @@ from models.upgrade import UpgradeStatus
 from models.values import roughly
 from scheduler.reports.standing import time_left
 from scheduler.rollout.state import KINDS, Rollout
+from scheduler.rollout.taints import closed_by
 
 # Each state has a glyph of its own, so the grid also reads without colour.
 _LOOKS = {
@@ -88,7 +89,8 @@ class UpgradeView:
         elif self._left is not None:
             others = " and ".join(f"{counts[kind]} {kind}" for kind in ("blocked", "skipped") if counts[kind])
             text += f", about {roughly(self._left)} left" + (f" (not counting {others})" if others else "")
-        return text + self._lateness()
+        closed = closed_by(self.snapshot, self.status.name) - self.rollout.nodes["active"].keys()
+        return text + self._lateness() + (f"; {len(closed)} closed to new work" if closed else "")
 
     def answer(self) -> UpgradeStatus:
         """What `-o json` prints."""

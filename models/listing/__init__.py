@@ -57,8 +57,10 @@ def _objects(text: Text, warnings: list[str]) -> Iterator[dict[str, Any]]:
         raise InputError(f"is a table; {EXPECTED}")
     seen: dict[int, object] = {}
     for output in json_outputs(text) if start.startswith(("{", "[")) else yaml_outputs(text):
-        yield from objects_in(output, seen)
+        yield from (raw for raw in objects_in(output, seen) if raw.get("kind") != "Status")
         match output.head:
+            case {"kind": "Status", "message": str(message)}:
+                text.complaints.append(f"the API server said: {message[:200]}")
             case {"kind": str(kind), "metadata": {"continue": str(token)}} if token:
                 warnings.append(f"its {kind[:63]} is only the first page of a longer list")
 

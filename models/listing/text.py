@@ -25,7 +25,7 @@ _NOISE = re.compile(
 class Text:
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self.complaints: list[str] = []
-        """The errors that kubectl printed."""
+        """The errors that kubectl printed, or that the API server gave in place of a list."""
         self.lines = 0
         """How many lines have ended in what `read` has returned."""
         self._pieces = self._cleaned(chunks)

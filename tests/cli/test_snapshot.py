@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -120,6 +122,28 @@ def test_yaml_that_is_cut_off_at_any_line_is_refused(before):
     for end in range(1, len(lines)):
         with pytest.raises(InputError, match=r"cut off|not valid YAML|holds no Kubernetes objects"):
             read_listing((before + "".join(lines[:end])).encode())
+
+
+@pytest.mark.parametrize("dump", [as_json, as_yaml])
+def test_the_api_servers_refusal_is_quoted(dump):
+    refusal = dump({"apiVersion": "v1", "kind": "Status", "code": 403, "message": "pods is forbidden"})
+    said = "the API server said: pods is forbidden"
+    with pytest.raises(InputError, match=f"holds no Kubernetes objects; {said}"):
+        read_listing(refusal.encode())
+    assert read_listing((dump(listed(NODE)) + refusal).encode())[1] == [said]
+
+
+def test_a_second_snapshot_is_not_dropped_in_silence(tmp_path):
+    (tmp_path / "fleet").write_text(as_json(listed(NODE, POD)))
+    once = ["node", "list", "--snapshot", tmp_path / "fleet"]
+    assert "only the last" not in run_cli(*once).stderr
+    assert "only the last --snapshot" in run_cli(*once, f"--snapshot={tmp_path / 'fleet'}").stderr
+
+
+def test_a_closed_standard_input_is_named():
+    command = ["sh", "-c", '"$@" <&-', "sh", sys.executable, "-m", "cli", "node", "list", "--snapshot", "-"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (2, "error: -: the standard input is closed\n")
 
 
 def test_one_page_of_a_longer_list_draws_a_warning():

@@ -60,6 +60,18 @@ def test_a_paused_rollout_and_a_draining_faulty_node(text):
         assert expected in lines
 
 
+def test_a_rollout_counts_the_nodes_that_it_has_closed():
+    def tainted(name, by, effect):
+        waiting = at_version(name, OLD)
+        waiting["spec"]["taints"] = [{"key": keys.OUTDATED_TAINT, "value": by, "effect": effect}]
+        return waiting
+
+    others = [tainted("a", "q1", "PreferNoSchedule"), tainted("b", "q2", "NoSchedule")]
+    assert "closed" not in view(snapshot_of(others), ledger_of(upgrade())).progress()
+    fleet = snapshot_of([*others, tainted("c", "q1", "NoSchedule")])
+    assert view(fleet, ledger_of(upgrade())).progress().endswith("; 1 closed to new work")
+
+
 def test_hundreds_of_one_kind_fit_two_screens_and_hide_nothing_else(text):
     objects = [out(f"q-{index:03}", "quarantined") for index in range(300)]
     objects += [out(f"f-{index:03}", "faulty", {keys.INCIDENT: XID}) for index in range(200)]

@@ -61,7 +61,7 @@ def test_a_running_upgrade_keeps_its_name_and_its_nodes(lab, sre):
 
 
 def test_observe_mode_refuses_and_says_how_to_enable(lab, sre):
-    sre("policy", "apply", "-f", "-", input="mode: observe")
+    assert "lifts none of" in sre("policy", "apply", "-f", "-", input="mode: observe").stderr
     assert "mode: enforce" in sre.start(exits=1).stderr
     request = {"node": "gpu-0000", "action": "reboot"}
     assert "mode: enforce" in sre.start_workflow("NodeMaintenance", "m", request, wait=True).stdout
