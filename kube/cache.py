@@ -103,12 +103,14 @@ class Cache:
             for kind in KINDS
         ]
         self._vital = [source for source in self._sources if source.model not in _BACKGROUND]
+        self._loaded = self._sources
 
     async def load(self, *only: type[KubeObject]) -> None:
-        """With `only`, the other kinds stay empty, and the cache is not to be followed."""
+        """With `only`, the other kinds stay empty."""
+        self._loaded = [each for each in self._sources if each.model in only or not only]
         # Pods before Events, so that those of pods which have started are never held.
-        for sources in (self._vital, [each for each in self._sources if each.model in _BACKGROUND]):
-            wanted = [each for each in sources if each.model in only or not only]
+        for background in (False, True):
+            wanted = [each for each in self._loaded if (each.model in _BACKGROUND) == background]
             for outcome in await asyncio.gather(*map(self._list, wanted), return_exceptions=True):
                 if outcome is not None:
                     raise outcome
@@ -116,7 +118,7 @@ class Cache:
     async def follow(self) -> None:
         """Keeps a loaded cache current, until cancelled."""
         async with asyncio.TaskGroup() as group:
-            for source in self._sources:
+            for source in self._loaded:
                 group.create_task(self._follow(source))
 
     @property

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
@@ -13,7 +13,7 @@ from kube.ledger import LedgerStore
 from kube.nodes import NodeStore
 from kube.notices import NoticeStore
 from models import keys
-from models.cluster.base import ConfigMap
+from models.cluster.base import ConfigMap, KubeObject
 from models.cluster.node import Node
 from models.document import InputError
 from models.node_change import NodeChange
@@ -86,9 +86,11 @@ class Cluster:
 
 
 @asynccontextmanager
-async def connect(command: str, context: str | None = None) -> AsyncIterator[Cluster]:
+async def connect(
+    command: str, context: str | None = None, only: Sequence[type[KubeObject]] = ()
+) -> AsyncIterator[Cluster]:
     """Yields a cluster whose cache is loaded. `command` names the caller in the audit log."""
     async with Api(Credentials(context), command) as api:
         cluster = Cluster(api)
-        await cluster.cache.load()
+        await cluster.cache.load(*only)
         yield cluster

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 _WRITES_PER_SECOND = 20
 # A look plays every rollout through. The rest after it keeps that to a hundredth of the worker's time.
 _REST_PER_LOOK, _SHORTEST_REST_SECONDS, _LONGEST_REST_SECONDS = 100, 1.0, 60.0
-_FEWEST_WRITES_PER_LOOK = 100
+_LOOK_HOLDS_SECONDS = 5.0
 # A drain tells of a stop a moment after the pod has gone, and a claim shows a moment after its request.
 _SETTLING = timedelta(seconds=3)
 _LOOK_AT_LEAST = timedelta(minutes=1)
@@ -69,13 +69,13 @@ class Forewarner:
         writes = await in_slices(self._cluster.snapshot, look)
         rest = min((time.thread_time() - began) * _REST_PER_LOOK, _LONGEST_REST_SECONDS)
         rested = time.monotonic() + rest
-        most = max(round(rest * _WRITES_PER_SECOND), _FEWEST_WRITES_PER_LOOK)
-        for place, write in writes[:most]:
-            if not may_write(self._cluster.policy):
+        # However slowly the API server answers, an old look must not go on announcing an aborted rollout.
+        outdated = time.monotonic() + max(rest, _LOOK_HOLDS_SECONDS)
+        for place, write in writes:
+            if time.monotonic() > outdated or not may_write(self._cluster.policy):
+                self._wake_at.append(now())
                 break
             await asyncio.gather(self._attempt(place, write), asyncio.sleep(1 / _WRITES_PER_SECOND))
-        if len(writes) > most:
-            self._wake_at.append(now())
         await asyncio.sleep(rested - time.monotonic() - _SHORTEST_REST_SECONDS)
 
     async def _load(self) -> None:

@@ -87,9 +87,13 @@ def parse_file(model: type[Model], path: Path, content: bytes) -> Model:
 
 
 @asynccontextmanager
-async def open_cluster(name: str) -> AsyncIterator["Cluster"]:
-    """A loaded cache that is kept current. `name` is the command, for the audit log."""
-    from kube.cluster import connect
+async def open_cluster(name: str, *, fleet: bool = True) -> AsyncIterator["Cluster"]:
+    """A loaded cache that is kept current. `name` is the command, for the audit log.
 
-    async with connect(name, Global.context) as cluster, cluster.following():
+    Without `fleet`, it has only the policy and the ledger.
+    """
+    from kube.cluster import connect
+    from models.cluster.base import ConfigMap
+
+    async with connect(name, Global.context, () if fleet else [ConfigMap]) as cluster, cluster.following():
         yield cluster

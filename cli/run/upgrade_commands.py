@@ -1,5 +1,7 @@
 """Gives a command to a rollout that has been started."""
 
+from contextlib import nullcontext
+
 from cli.client import Client
 from cli.options import Format
 from cli.run.command import command, open_cluster
@@ -39,8 +41,10 @@ async def give_command(
 ) -> None:
     check_strict(strict, wait, "--wait")
     hint = f"To {order} without letting any node go on, run `gpurefit stop` first, and `gpurefit go` after."
+    # A large fleet takes long to list, and an abort must not wait for that.
+    judges_nodes = order in (*REOPENING, "approve")
     async with (
-        open_cluster(f"upgrade {order}") as cluster,
+        open_cluster(f"upgrade {order}", fleet=judges_nodes) as cluster,
         open_temporal(cluster, hint if order in ("pause", "abort") else "") as temporal,
     ):
         before = find_upgrade(cluster, name)
@@ -69,7 +73,8 @@ async def give_command(
         await until_taken_up(cluster, client.upgrade(name).workflow, obeyed, wait=wait)
         say(f"Sent {order} to {before.spec.title}.")
         if wait:
-            ending = await attach(cluster, name, Format.TEXT, until_idle=order == "pause")
+            async with nullcontext(cluster) if judges_nodes else open_cluster(f"upgrade {order}") as whole:
+                ending = await attach(whole, name, Format.TEXT, until_idle=order == "pause")
             if order not in ("pause", "abort"):
                 exit_unless_well(ending, strict, releasing=order in REOPENING)
 

@@ -79,6 +79,16 @@ def test_pause_lets_the_node_in_progress_finish_and_starts_no_other(lab, sre):
     assert sre.drivers() == [lab.new, lab.new]
 
 
+@pytest.mark.lab(nodes=2)
+def test_a_command_that_judges_no_node_does_not_wait_for_a_list_of_the_fleet(lab, sre):
+    lab.annotate(N1, {"lab/install-seconds": "6"})
+    sre.start(canary={"nodes": 1, "soak": "1h"})
+    for order in ("pause", "resume", "promote", "abort"):
+        assert f"Sent {order}" in sre("upgrade", order, "q1").stdout
+        its_own = [each for each in lab.engine_requests() if each["userAgent"].endswith(f"{order})")]
+        assert {each["objectRef"]["resource"] for each in its_own} == {"configmaps", "selfsubjectreviews"}
+
+
 @pytest.mark.parametrize("how", ["abort", "cancel"])
 @on_host_and_long_on_operators
 def test_abort_returns_untouched_nodes_and_quarantines_half_changed_ones(lab, sre, how):
