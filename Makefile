@@ -52,7 +52,7 @@ generate: install
 
 # Every test, with the long forms and the model test's long run.
 chaos: compile
-	GPUREFIT_CHAOS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+	GPUREFIT_CHAOS=1 $(BIN)/pytest --numprocesses 3 --dist worksteal
 
 # A few of the long tests. Each commit draws others, and `make chaos-sample SEED=...` repeats a draw.
 SEED ?= $(shell git rev-parse HEAD || date +%F)
