@@ -119,8 +119,9 @@ class FaultWatcher:
         # Until a ledger is stored, each read of it looks at every node.
         if (source := self._stored_ledger()) is not self._ledger_source:
             self._ledger, self._ledger_source = cluster.ledger.cached, source
-            # A claim may have ended, or the breaker closed.
-            names |= self._faulty.keys()
+            # A claim may have ended, or the breaker closed. Neither matters to a node that is cordoned.
+            faulty = filter(None, map(cluster.snapshot.nodes.get, self._faulty))
+            names |= {node.name for node in faulty if not node.unschedulable}
         self._policy = cluster.policy
         for name in [*filter(self._is_left_to_its_upgrade, names)]:
             if self._look_again.setdefault(name, moment + _UNDER_AN_UPGRADE) > moment:

@@ -1,5 +1,6 @@
 """A repair before and between its claims: waiting for its turn, or for a person."""
 
+import asyncio
 from datetime import timedelta
 
 from temporalio import activity
@@ -8,6 +9,7 @@ from activities.base import Activities, calling_workflow, now
 from activities.errors import Refused
 from activities.node.claim import node_to_work_on, ticket_for
 from activities.node.waiting_note import WaitingNote
+from kube.cluster import Cluster
 from kube.events import leave_event
 from kube.lookups import kured_is_acting
 from models import keys
@@ -32,6 +34,11 @@ _ASK_KURED_AGAIN = timedelta(seconds=10)
 
 
 class IncidentActivities(Activities):
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster)
+        # Otherwise every waiting repair counts the whole fleet for the one place that has come free.
+        self._judging = asyncio.Lock()
+
     @activity.defn
     async def await_turn(self, request: RepairRequest) -> Ticket | None:
         """Returns a claim, or None if the node no longer waits for a repair."""
@@ -55,12 +62,13 @@ class IncidentActivities(Activities):
                     return self._ticket(request, node, claim)
 
                 ask_again = None
-                if not (refusal := self._refusal(request, node, cluster.ledger.cached)):
-                    kured_acting = await kured_is_acting(cluster.api, node)
-                    if not (refusal := other_actor(node, kured_acting=kured_acting)):
-                        await cluster.ledger.change(lambda ledger: self._grant(request, ledger))
-                        continue
-                    ask_again = now() + _ASK_KURED_AGAIN
+                async with self._judging:
+                    if not (refusal := self._refusal(request, node, cluster.ledger.cached)):
+                        kured_acting = await kured_is_acting(cluster.api, node)
+                        if not (refusal := other_actor(node, kured_acting=kured_acting)):
+                            await cluster.ledger.change(lambda ledger: self._grant(request, ledger))
+                            continue
+                        ask_again = now() + _ASK_KURED_AGAIN
                 await self._show_waiting(node, refusal)
                 # A node that is in service has no incident to show the wait on.
                 await changes.wait(ask_again, await note.show(refusal) if by_person else None)
