@@ -180,6 +180,18 @@ def test_observing_writes_nothing_and_a_storm_opens_the_breaker(lab, sre):
     assert "BreakerOpen" in [event["reason"] for event in lab.events(names.LEDGER)]
 
 
+@pytest.mark.lab(nodes=5)
+def test_a_place_that_comes_free_is_asked_for_by_one_of_the_waiting_repairs(lab, sre):
+    lab.set_policy(remediation=NO_BREAKER | {"maxParallel": 1})
+    nodes = (N0, N1, N2, N3, N4)
+    for node in nodes:
+        lab.inject(node, "gpu-off-bus")
+    for node in nodes:
+        until_outcomes(sre, node, "repaired")
+    asked = [each for each in lab.engine_requests() if each["objectRef"].get("name") == "kured"]
+    assert len(asked) == len(nodes)
+
+
 @pytest.mark.lab(nodes=3)
 def test_a_fault_in_an_upgrade_is_handed_to_a_repair_without_an_uncordon(lab, sre):
     lab.set_policy(budget={"maxUnavailable": 2}, upgrade={"waitForSkipped": "5m"})
