@@ -1,6 +1,7 @@
 """The `lab` fixture: one control plane for each pytest process, and a new fleet and worker for each test."""
 
 import os
+import signal
 import socket
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -19,6 +20,11 @@ from tests.release.released import unpack
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--fast", action="store_true", help="run only the quick tests that need no lab")
     parser.addoption("--long-sample", metavar="SEED", help="run only a few long tests, chosen by SEED")
+
+
+def pytest_configure() -> None:
+    # A shell ignores SIGINT in its background jobs, and the commands that we interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

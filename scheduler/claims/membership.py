@@ -67,8 +67,12 @@ class Membership(NamedTuple):
     def made(self, entry: HistoryEntry) -> bool:
         if entry.attempt is None:
             # Someone started the node's workflow by hand, under this name.
-            return (entry.upgrade, entry.target) == (self.name, self.goal)
+            return self.could_have_made(entry)
         return self.is_current(entry) or (entry.upgrade == self.name and entry.attempt >= self.first_attempt)
+
+    def could_have_made(self, entry: HistoryEntry) -> bool:
+        """Whether the entry has our name and goal, whichever start it is of."""
+        return (entry.upgrade, entry.target) == (self.name, self.goal)
 
     def has_claimed(self, node: Node) -> bool:
         return any(map(self.made, node.history))

@@ -50,7 +50,9 @@ class Precedence(NamedTuple):
                 later = last.since > self.asked_at
             # A new start makes an upgrade the later one, but its rollback still undoes only its own work.
             between = self.rolling_back and bool(_differences(Goal(last.target or ""), goal))
-            if later or (between and any(map(self.upgrade.made, changes))):
+            # The way back also comes from starts that the ledger has forgotten.
+            ours = (self.upgrade.made(each) or self.upgrade.could_have_made(each) for each in changes)
+            if later or (between and any(ours)):
                 return f"{last.owner} has since taken it to {last.target}"
         for other in self.others:
             wanted = other.later and not other.rolling_back and other.upgrade.selects(node)

@@ -1,7 +1,6 @@
 """What a test can do with its lab, beyond what any `Lab` offers."""
 
 import itertools
-import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -60,8 +59,6 @@ class LabFixture(Lab):
         """Its output and errors share one pipe. It is killed when the test ends."""
         command = python_module("cli", *map(str, arguments))
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        # A shell ignores SIGINT in its background jobs, and their children would inherit that.
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         self._background.append(subprocess.Popen(command, env=self.environment(), text=True, **pipes))
         return self._background[-1]
 
