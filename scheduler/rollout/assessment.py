@@ -220,7 +220,7 @@ class _Assessment:
             self.rollout.phase = "canary"
             self._proceed(at_most=stage.places)
         elif stage.soaked_at is None:
-            self._hold("canary", "waiting for the canary")
+            self._hold("canary", "; ".join(filter(None, ["waiting for the canary", stage.obstacle])))
         elif stage.sickness:
             self._pause(stage.sickness)
         elif (soak := soak_stage(self.policy, self.record, stage, self.now)).concerns:

@@ -28,6 +28,8 @@ class CanaryStage(NamedTuple):
     back_at: datetime | None = None
     """When the soak began."""
     canaries: tuple[str, ...] = ()
+    obstacle: str | None = None
+    """Why a canary stays out of service until a person acts."""
 
 
 def canary_stage(
@@ -51,8 +53,13 @@ def canary_stage(
     if len(canaries) < canary.nodes or active:
         return CanaryStage(max(canary.nodes - len(canaries) - len(active), 0))
     # The soak is under work, so it begins when the rollouts that share a canary's drain have let go of it.
-    if any(is_kept(snapshot.nodes[name]) or _is_upgrading(ledger, name) for name in canaries):
-        return CanaryStage(0)
+    if out := sorted(
+        name for name in canaries if is_kept(snapshot.nodes[name]) or _is_upgrading(ledger, name)
+    ):
+        stalls = (
+            f"{name} cannot return: {ledger.stalls[name].cause}" for name in out if name in ledger.stalls
+        )
+        return CanaryStage(0, obstacle=next(stalls, None))
     sickness = (_sickness(snapshot, policy, ledger, name, entry) for name, entry in canaries.items())
     entries = (entry for name in canaries for entry in snapshot.nodes[name].history)
     back_at = max(entry.at for entry in entries if entry.purpose == "upgrade")

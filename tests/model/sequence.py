@@ -8,6 +8,7 @@ from random import Random
 
 from models import keys
 from models.cluster.pod import Pod
+from scheduler.rollout.assessment import assess
 from tests.model import controllers
 from tests.model.engine import Engine
 from tests.model.events import Events, new_world
@@ -62,7 +63,7 @@ class Sequence:
                     engine.command(name, "approve")
                 elif world.ledger.upgrades[name].paused:
                     engine.command(name, self.random.choice(["resume", "resume", "abort"]))
-                elif world.ledger.stalls.keys() & world.ledger.claims.keys() and number > 10:
+                elif number > 10 and self._names_a_stall(name):
                     engine.command(name, "abort")
             stuck = {
                 claim.owner for name, claim in world.ledger.claims.items() if name in world.ledger.stalls
@@ -90,6 +91,14 @@ class Sequence:
             require(
                 not (node.token or tainted or node.state == "kept"), "ending", f"{node.name} keeps our marks"
             )
+
+    def _names_a_stall(self, upgrade):
+        """A node cannot be let go, since writes to it are refused, and only a person can end the wait."""
+        world, ledger = self.world, self.world.ledger
+        if not ledger.stalls or ledger.stalls.keys() & ledger.claims.keys():
+            return bool(ledger.stalls)
+        rollout = assess(world.snapshot, world.policy, ledger, ledger.upgrades[upgrade], world.now)
+        return "cannot return" in rollout.reason
 
     def _round(self):
         self.world.pass_time(150)

@@ -6,7 +6,7 @@ import pytest
 
 from models import keys
 from models.history import HistoryEntry, Outcome, write_history
-from models.ledger import Breaker, Ledger
+from models.ledger import Breaker, Ledger, Stall
 from models.policy import Policy
 from models.upgrade import UpgradeRecord, UpgradeSpec
 from scheduler.fleet.node_state import driver_version
@@ -81,6 +81,18 @@ def test_the_soak_runs_from_the_last_canary_and_then_the_rest_follow():
 def test_a_node_that_already_had_the_version_is_no_canary():
     rollout = look([node("a", labels={LABEL: NEW}), old("b"), old("c")], record(canary={}))
     assert (rollout.phase, len(rollout.start)) == ("canary", 1)
+
+
+def test_a_canary_that_is_kept_for_another_rollout_does_not_soak_and_a_refusal_to_return_it_shows():
+    kept = visited("a", cordoned=True)
+    kept["metadata"]["labels"][keys.STATE] = "kept"
+    nodes, upgrade = [kept, old("b")], record(canary={"soak": "0s"})
+    assert look(nodes, upgrade, HOUR).reason == "waiting for the canary"
+    stalled = look(nodes, upgrade, HOUR, Ledger(stalls={"a": Stall(cause="a webhook refuses", since=NOW)}))
+    assert (stalled.reason, stalled.start) == (
+        "waiting for the canary; a cannot return: a webhook refuses",
+        [],
+    )
 
 
 def test_a_canary_that_loses_a_gpu_pauses_the_rollout():
