@@ -93,6 +93,8 @@ def decide_release(
         # It stays cordoned: new work must not land between this owner and the repair.
         fresh = Incident(id=digest(node.token, "next"), boot_id=node.boot_id, since=now, faults=faults)
         marks |= incident_marks(node, fresh) | {keys.CHANGED: None if may_return(node, request) else "true"}
+        if outcome == Outcome.RELEASED:
+            marks |= dict.fromkeys([keys.HOLD, keys.QUARANTINE])
         return operands_back(node, {keys.STATE: State.FAULTY}, marks)
     return back_in_service(node, marks)
 

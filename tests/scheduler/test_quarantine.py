@@ -23,15 +23,20 @@ from tests.scheduler.test_cordon_and_release import after
 from worker.telemetry.fleet_metrics import fleet_metrics
 
 
-def claimed(found, purpose, outcome, reason, *, cordons=True):
+def claimed(found, purpose, outcome, reason, *, cordons=True, fault=None):
     now = (found.history[-1].at if found.history else NOW) + timedelta(hours=1)
     held = ticket(token=now.isoformat(), purpose=purpose, version=None, since=now)
     if cordons:
         found = after(found, decide_cordon(Snapshot([found]), policy(), held, found, now))
+    rules = policy(remediation={"mode": "enforce"})
+    if fault:
+        raw = node("a", cordoned=True, labels=dict(found.labels), annotations=dict(found.annotations))
+        raw["status"]["conditions"].append({"type": fault, "status": "True"})
+        found = parse(raw)
     passed = outcome in ("released", "rebooted", "repaired")
     validated = Validated(boot_id=found.boot_id, version="1") if passed else None
     request = Release(ticket=held, outcome=Outcome(outcome), reason=reason, validated=validated)
-    return after(found, decide_release(Snapshot([found]), policy(), found, request, None, now))
+    return after(found, decide_release(Snapshot([found]), rules, found, request, None, now))
 
 
 def quarantined():
@@ -68,6 +73,17 @@ def test_whatever_a_person_tries_the_cause_the_age_and_the_ticket_stay(seed):
     assert (ticket_of(again), quarantine_of(again).since) == ("", again.history[-1].at) and node_occasion(
         again
     )
+
+
+@pytest.mark.parametrize("parked", ["held", "with a ticket"])
+def test_a_release_that_meets_a_new_fault_still_ends_the_hold_and_the_quarantine(parked):
+    held = claimed(parse(node("a")), "maintenance", "held", "rack 7")
+    found = held if parked == "held" else with_ticket(quarantined())
+    found = claimed(found, "maintenance", "released", "", fault="KernelDeadlock")
+    assert (found.state, found.unschedulable, found.hold) == ("faulty", True, None)
+    assert keys.QUARANTINE not in found.annotations
+    repaired = claimed(found, "repair", "repaired", "")
+    assert (repaired.state, repaired.unschedulable) == (None, False)
 
 
 def test_a_ticket_outlasts_a_history_that_has_forgotten_the_quarantine():
