@@ -67,18 +67,19 @@ class Membership(NamedTuple):
     def made(self, entry: HistoryEntry) -> bool:
         if entry.attempt is None:
             # Someone started the node's workflow by hand, under this name.
-            return self.could_have_made(entry)
+            return (entry.upgrade, entry.target) == (self.name, self.goal)
         return self.is_current(entry) or (entry.upgrade == self.name and entry.attempt >= self.first_attempt)
-
-    def could_have_made(self, entry: HistoryEntry) -> bool:
-        """Whether the entry has our name and goal, whichever start it is of."""
-        return (entry.upgrade, entry.target) == (self.name, self.goal)
 
     def has_claimed(self, node: Node) -> bool:
         return any(map(self.made, node.history))
 
     def selects(self, node: Node) -> bool:
         return self.selector.matches(node)
+
+
+def entries_for(node: Node, spec: UpgradeSpec | Membership) -> list[HistoryEntry]:
+    ours = spec.name, spec.goal
+    return [entry for entry in node.history if (entry.upgrade, entry.target) == ours]
 
 
 def selected(snapshot: Snapshot, policy: Policy, spec: UpgradeSpec) -> dict[str, Node]:

@@ -14,8 +14,7 @@ from models.upgrade import UpgradeRecord, UpgradeSpec
 from scheduler.benchmarks.stored import latest_made_by, made_by
 from scheduler.benchmarks.tally import by_figure
 from scheduler.claims.benchmarking import measures_every_node, team_size
-from scheduler.claims.membership import members
-from scheduler.rollout.targets import entries_for
+from scheduler.claims.membership import entries_for, members
 from scheduler.rollout.trials import studies
 
 GRAVEST_FIRST = (

@@ -12,10 +12,10 @@ from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from scheduler.benchmarks.soak import soak_length
 from scheduler.benchmarks.stored import latest_made_by
+from scheduler.claims.membership import entries_for
 from scheduler.fleet.gpus import gpu_count
 from scheduler.fleet.layout import being_divided, layout_of, redivided
 from scheduler.fleet.node_state import awaits_repair, is_kept, is_quarantined
-from scheduler.rollout.targets import entries_for
 
 
 class CanaryStage(NamedTuple):

@@ -9,7 +9,7 @@ from models.history import HistoryEntry, Outcome
 from models.ledger import Ledger
 from models.policy import Policy
 from models.upgrade import UpgradeRecord
-from scheduler.claims.membership import Membership
+from scheduler.claims.membership import Membership, entries_for
 from scheduler.fleet.versions import has_reached
 
 
@@ -51,7 +51,7 @@ class Precedence(NamedTuple):
             # A new start makes an upgrade the later one, but its rollback still undoes only its own work.
             between = self.rolling_back and bool(_differences(Goal(last.target or ""), goal))
             # The way back also comes from starts that the ledger has forgotten.
-            ours = (self.upgrade.made(each) or self.upgrade.could_have_made(each) for each in changes)
+            ours = (self.upgrade.made(each) or each in entries_for(node, self.upgrade) for each in changes)
             if later or (between and any(ours)):
                 return f"{last.owner} has since taken it to {last.target}"
         for other in self.others:

@@ -5,9 +5,8 @@ from collections.abc import Collection
 from models import keys
 from models.cluster.node import Node
 from models.goal import DRAIN, RELEASE, Goal
-from models.history import HistoryEntry
 from models.upgrade import UpgradeRecord, UpgradeSpec
-from scheduler.claims.membership import Membership
+from scheduler.claims.membership import Membership, entries_for
 from scheduler.fleet.versions import is_version
 from scheduler.rollout.precedence import changed
 
@@ -15,11 +14,6 @@ from scheduler.rollout.precedence import changed
 def target_version(node: Node, record: UpgradeRecord) -> Goal | None:
     """None when going back with a node that it never changed."""
     return way_back(node, record.spec, record.irreversible or ()) if record.rolling_back else record.spec.goal
-
-
-def entries_for(node: Node, spec: UpgradeSpec | Membership) -> list[HistoryEntry]:
-    ours = spec.name, spec.goal
-    return [entry for entry in node.history if (entry.upgrade, entry.target) == ours]
 
 
 def way_back(node: Node, spec: UpgradeSpec | Membership, irreversible: Collection[str]) -> Goal | None:
