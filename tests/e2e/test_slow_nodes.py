@@ -137,6 +137,8 @@ def test_the_policy_repeats_a_test(lab, sre):
 
 @pytest.mark.lab(nodes=1)
 def test_a_new_node_takes_no_work_until_it_has_passed(lab, sre):
+    # Creation times are whole seconds, so a node that joined in the gate's own second would count as new.
+    time.sleep(1)
     lab.set_policy(testing={"newNodes": ["gemm"]}, benchmarks={"gemm": {"expected": {"tflops": 650}}})
     # The gate closes at the worker's next sweep.
     time.sleep(2.5)
