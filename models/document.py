@@ -91,7 +91,7 @@ def decode(content: bytes) -> str:
 
 def not_text(error: UnicodeDecodeError, lines_before: int = 0) -> InputError:
     line = lines_before + error.object.count(b"\n", 0, error.start) + 1
-    return InputError(f"line {line}: not UTF-8 or UTF-16 text; save the file as UTF-8")
+    return InputError(f"line {line}: not UTF-8 or UTF-16 text; save the file as UTF-8, uncompressed")
 
 
 def not_yaml(error: Exception, lines_before: int = 0) -> InputError:

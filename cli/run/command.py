@@ -5,7 +5,7 @@ import errno
 import functools
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, ParamSpec, TypeVar
 
@@ -59,12 +59,14 @@ def _explain(error: Exception) -> NoReturn:
     raise typer.Exit(code)
 
 
-def opened(path: Path) -> AbstractContextManager[BinaryIO]:
+def opened(path: Path) -> BinaryIO:
     if str(path) != "-":
         return path.open("rb")
     if sys.stdin is None:
         raise OSError(errno.EBADF, "the standard input is closed")
-    return nullcontext(sys.stdin.buffer)
+    if sys.stdin.closed:
+        raise OSError(errno.EBADF, "only one file of a command can be the standard input")
+    return sys.stdin.buffer
 
 
 def read_bytes(path: Path, most: int = -1) -> bytes:

@@ -1,5 +1,6 @@
 """`--snapshot` reads kubectl's output as people save it."""
 
+import gzip
 import json
 import re
 import subprocess
@@ -144,6 +145,27 @@ def test_a_closed_standard_input_is_named():
     command = ["sh", "-c", '"$@" <&-', "sh", sys.executable, "-m", "cli", "node", "list", "--snapshot", "-"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (2, "error: -: the standard input is closed\n")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["rollout", "plan", "-f", "-", "--snapshot", "-"],
+        ["rollout", "plan", "-f", "-", "--policy", "-", "--snapshot", "unread"],
+        ["node", "list", "--policy", "-", "--snapshot", "-"],
+        ["pods", "explain", "--policy", "-", "--snapshot", "-"],
+    ],
+)
+def test_the_standard_input_gives_one_file_only(command):
+    done = run_cli(*command, input="{name: q1, version: 2}" if "-f" in command else "{}")
+    assert done.returncode == 2
+    assert done.stderr == "error: -: only one file of a command can be the standard input\n"
+
+
+@pytest.mark.parametrize("command", [["node", "list", "--snapshot"], ["policy", "check", "-f"]])
+def test_a_compressed_file_is_told_to_be_unpacked(command):
+    done = run_cli(*command, "-", input=gzip.compress(as_json(listed(NODE)).encode()))
+    assert done.returncode == 2 and "save the file as UTF-8, uncompressed" in done.stderr
 
 
 def test_one_page_of_a_longer_list_draws_a_warning():

@@ -75,10 +75,11 @@ def test_running_out_of_memory_is_one_line(monkeypatch):
 def test_one_ctrl_c_ends_the_reading(monkeypatch):
     class Interrupted(io.BytesIO):
         def read(self, size):
+            sizes.append(size)
             signal.raise_signal(signal.SIGINT)
             return super().read(size)
 
-    stream = Interrupted(FLEET + b" " * 2**20)
+    sizes, stream = [], Interrupted(FLEET + b" " * 2**20)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(stream))
     # A shell starts a background job with the signal ignored.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -87,4 +88,4 @@ def test_one_ctrl_c_ends_the_reading(monkeypatch):
             read(Path("-"))
     finally:
         signal.signal(signal.SIGINT, before)
-    assert stream.tell() == CHUNK_BYTES
+    assert sizes == [CHUNK_BYTES]
