@@ -97,7 +97,7 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--faults", type=int, default=100, help="single faults, one at a time")
     parser.add_argument("--burst", type=int, default=100, help="faults at once")
-    parser.add_argument("--real-sized", action="store_true", help="nodes of 25 KB and pods of 10 KB")
+    parser.add_argument("--small", action="store_true", help="in place of nodes of 25 KB and pods of 10 KB")
     parser.add_argument("--beside-release", type=int, metavar="RUNS", help="take turns with release 0.1.0")
     options = parser.parse_args()
     if options.faults < 2 or options.burst < 1 or 2 * (options.faults + options.burst) > options.nodes:
@@ -114,7 +114,7 @@ def _compare(options: argparse.Namespace, release: Mapping[str, str]) -> Figures
         tempfile.TemporaryDirectory() as folder,
         Lab.start(Path(folder), nodes=0, worker=False) as lab,
     ):
-        add_nodes(lab, options.nodes, real=options.real_sized)
+        add_nodes(lab, options.nodes, real=not options.small)
         policy = shared_policy() | {"sweepInterval": "30s"}
         policy["remediation"] |= {"approval": True, "breaker": {"maxFaulty": "100%"}}
         cluster.write_policy(lab.api, yaml.safe_dump(policy))

@@ -43,7 +43,7 @@ def main() -> None:
         "--work", type=float, default=5, help="simulated seconds of install and reboot a node"
     )
     parser.add_argument("--pods", type=int, default=0, help="pods a node to evict, beside its two operands")
-    parser.add_argument("--real-sized", action="store_true", help="nodes of 25 KB and pods of 10 KB")
+    parser.add_argument("--small", action="store_true", help="in place of nodes of 25 KB and pods of 10 KB")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--kill-after", type=float, help="seconds after which one worker gets SIGKILL")
     parser.add_argument("--restart", action="store_true", help="start that worker again, and time its stalls")
@@ -51,7 +51,7 @@ def main() -> None:
     parser.add_argument("--beside-release", type=int, metavar="RUNS", help="take turns with release 0.1.0")
     options = parser.parse_args()
 
-    if options.real_sized and max(options.nodes) > 1000:
+    if not options.small and max(options.nodes) > 1000:
         # With the lab's rare garbage collection, its control plane would need more than 24 GiB.
         os.environ.setdefault("GOGC", "150")
     if options.beside_release:
@@ -126,8 +126,8 @@ def _prepare(lab: Lab, nodes: int, options: argparse.Namespace) -> None:
     for key in ("sweepInterval", "host", "reboot", "validation", "driver", "upgrade", "drain"):
         del policy[key]
     cluster.write_policy(lab.api, yaml.safe_dump(policy))
-    add_nodes(lab, nodes, real=options.real_sized)
-    add_work(lab, nodes, options.pods, real=options.real_sized)
+    add_nodes(lab, nodes, real=not options.small)
+    add_work(lab, nodes, options.pods, real=not options.small)
     node, pod = (
         len(json.dumps(lab.api.get(path, limit="1")["items"][0], separators=(",", ":"))) / 1000
         for path in (NODES, "/api/v1/pods")
