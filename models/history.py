@@ -1,19 +1,22 @@
 """What gpurefit remembers on a node: its last few times out of service."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 from enum import StrEnum
 from functools import lru_cache
 from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
-from models.goal import DRIVER, TEST
+from models.goal import DRIVER, TEST, Goal
 from models.ledger import Purpose
 from models.lenient import if_readable
 from models.times import Time
 from models.values import Record
 
 KEPT = 16
+# Reboots and repairs must not push out what a rollback goes by.
+CHANGES_KEPT = 8
 
 
 class State(StrEnum):
@@ -95,6 +98,12 @@ class HistoryEntry(Record):
         """The versions that are known of the time before: the steps' and the driver's."""
         return self.steps_before | ({DRIVER: self.previous} if self.previous else {})
 
+    @property
+    def sets(self) -> Mapping[str, str]:
+        """The versions that it may have left in place of the ones it found."""
+        touched = self.changed or self.outcome in (Outcome.UPGRADED, Outcome.QUARANTINED)
+        return Goal(self.target or "").versions if touched else {}
+
 
 class Baseline(Record):
     """What a node had before we touched it, and must have again. It outlasts a quarantine."""
@@ -150,7 +159,14 @@ def append_history(annotation: str | None, entry: HistoryEntry) -> str:
         # Tests repeat on a schedule, and would push out what rollbacks and repairs go by.
         entries = [each for each in entries if not (isinstance(each, dict) and each.get("target") == TEST)]
     entries.append(entry.model_dump(mode="json", exclude_defaults=True))
-    return _LIST.dump_json(entries[-KEPT:]).decode()
+    changes = [each for each in entries if (read := _read_entry(each)) and read.sets][-CHANGES_KEPT:]
+    older = [each for each in entries[:-KEPT] if each in changes]
+    return _LIST.dump_json(older + entries[-KEPT:]).decode()
+
+
+def reaches_back_to(history: Sequence[HistoryEntry]) -> datetime | None:
+    """The time from which a full history tells of every change of a version."""
+    return history[0].since if len(history) >= KEPT else None
 
 
 def read_baseline(annotation: str | None) -> Baseline | None:

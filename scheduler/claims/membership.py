@@ -64,10 +64,14 @@ class Membership(NamedTuple):
         """Whether the entry is of the present attempt."""
         return entry.upgrade == self.name and (entry.attempt == self.attempt or entry.token in self.adopted)
 
+    def aims_as(self, entry: HistoryEntry) -> bool:
+        """Whether the entry has its name and its goal, whichever start it is of."""
+        return (entry.upgrade, entry.target) == (self.name, self.goal)
+
     def made(self, entry: HistoryEntry) -> bool:
         if entry.attempt is None:
             # Someone started the node's workflow by hand, under this name.
-            return (entry.upgrade, entry.target) == (self.name, self.goal)
+            return self.aims_as(entry)
         return self.is_current(entry) or (entry.upgrade == self.name and entry.attempt >= self.first_attempt)
 
     def has_claimed(self, node: Node) -> bool:

@@ -156,7 +156,7 @@ def _at_the_end(
         if name in claimed_before or (node.created_at and node.created_at > ended_at):
             continue
         unlisted = skipped_more and name > last_listed
-        if len(node.history) >= KEPT and node.history[0].since > record.started_at:
+        if len(node.history) >= KEPT and node.history[-KEPT].since > record.started_at:
             verdicts[name] = "unknown", f"its last {KEPT} history entries no longer reach back this far"
         elif record.rolling_back:
             verdicts[name] = Outcome.UNCHANGED, "not changed by this upgrade"

@@ -1,6 +1,7 @@
 """Which of several upgrades has the say over a node. An older one never undoes a later one."""
 
 from datetime import datetime
+from itertools import takewhile
 from typing import NamedTuple
 
 from models.cluster.node import Node
@@ -9,8 +10,8 @@ from models.history import HistoryEntry, Outcome
 from models.ledger import Ledger
 from models.policy import Policy
 from models.upgrade import UpgradeRecord
-from scheduler.claims.membership import Membership, entries_for
-from scheduler.fleet.versions import has_reached
+from scheduler.claims.membership import Membership
+from scheduler.fleet.versions import has_reached, is_version
 
 
 class _Other(NamedTuple):
@@ -40,25 +41,51 @@ class Precedence(NamedTuple):
     def superseded(self, policy: Policy, node: Node) -> str | None:
         """Why the node's versions are no longer this upgrade's to change."""
         goal = self.upgrade.goal
-        changes = [entry for entry in node.history if changed(entry, goal)]
-        if changes and not self.upgrade.made(last := changes[-1]):
-            other = next((each for each in self.others if each.upgrade.made(last)), None)
-            if other and last.attempt is not None:
-                # A later upgrade that has been rolled back has nothing left to undo.
-                later = other.later and last.target == other.upgrade.goal
-            else:
-                later = last.since > self.asked_at
-            # A new start makes an upgrade the later one, but its rollback still undoes only its own work.
-            between = self.rolling_back and bool(_differences(Goal(last.target or ""), goal))
-            # The way back also comes from starts that the ledger has forgotten.
-            ours = (self.upgrade.made(each) or each in entries_for(node, self.upgrade) for each in changes)
-            if later or (between and any(ours)):
-                return f"{last.owner} has since taken it to {last.target}"
+        for part in goal.versions:
+            changes = self.standing(node, part)
+            if changes and self._gives_way(changes):
+                return f"{changes[-1].owner} has since taken it to {changes[-1].target}"
         for other in self.others:
             wanted = other.later and not other.rolling_back and other.upgrade.selects(node)
             if wanted and has_reached(policy, node, theirs := _differences(other.upgrade.goal, goal)):
                 return f"the later upgrade {other.upgrade.name} wants it at {theirs}"
         return None
+
+    def standing(self, node: Node, part: str) -> list[HistoryEntry]:
+        """The changes of the driver or of one step, without those that another upgrade has taken back."""
+        changes: list[HistoryEntry] = []
+        for entry in node.history:
+            if part in entry.sets:
+                undone = _undone(changes, entry, part) if self._may_be_a_rollback(entry) else 0
+                changes = changes[:-undone] if undone else [*changes, entry]
+        return changes
+
+    def _may_be_a_rollback(self, entry: HistoryEntry) -> bool:
+        """Of another upgrade, which the ledger may have forgotten."""
+        if entry.outcome != Outcome.UPGRADED or entry.attempt is None or entry.upgrade == self.upgrade.name:
+            return False
+        return not any(each.upgrade.aims_as(entry) for each in self.others)
+
+    def _gives_way(self, changes: list[HistoryEntry]) -> bool:
+        last = changes[-1]
+        if self._is_ours(last):
+            return False
+        other = next((each for each in self.others if each.upgrade.made(last)), None)
+        if other and last.attempt is not None:
+            if not other.upgrade.aims_as(last) and not _differences(
+                Goal(last.target or ""), self.upgrade.goal
+            ):
+                # A rollback that has failed, or whose way there is no longer in the history.
+                return False
+            later = other.later and other.upgrade.aims_as(last)
+        else:
+            later = last.since > self.asked_at
+        # A new start makes an upgrade the later one, but its rollback still undoes only its own work.
+        return later or (self.rolling_back and any(map(self._is_ours, changes)))
+
+    def _is_ours(self, entry: HistoryEntry) -> bool:
+        """The way back also comes from starts that the ledger has forgotten."""
+        return self.upgrade.made(entry) or self.upgrade.aims_as(entry)
 
     def rival(self, node: Node) -> str | None:
         """The running upgrade that goes first, where a change of labels has put a node in two.
@@ -85,8 +112,19 @@ def contend(goal: Goal, other: Goal) -> bool:
 
 def changed(entry: HistoryEntry, goal: Goal) -> bool:
     """Whether an upgrade may have left other versions of the goal's things than the ones it found."""
-    touched = entry.changed or entry.outcome in (Outcome.UPGRADED, Outcome.QUARANTINED)
-    return touched and goal.overlaps(entry.target or "")
+    return not goal.versions.keys().isdisjoint(entry.sets)
+
+
+def _undone(changes: list[HistoryEntry], entry: HistoryEntry, part: str) -> int:
+    """How many of the last changes an entry takes back: its own upgrade's, to what they had found."""
+    own = takewhile(lambda each: each.upgrade == entry.upgrade, reversed(changes))
+    version = entry.sets[part]
+    depths = (
+        depth
+        for depth, each in enumerate(own, 1)
+        if each.sets[part] != version and is_version(part, each.before.get(part), version)
+    )
+    return max(depths, default=0)
 
 
 def _differences(theirs: Goal, ours: Goal) -> Goal:

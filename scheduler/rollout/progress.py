@@ -22,7 +22,7 @@ from scheduler.fleet.quarantine import ticket_of
 from scheduler.fleet.versions import has_reached, is_older, is_version, reboot_not_needed, version_of
 from scheduler.operators import backend_of
 from scheduler.rollout.changes import unfit_for
-from scheduler.rollout.precedence import Precedence, changed
+from scheduler.rollout.precedence import Precedence
 from scheduler.rollout.targets import target_version, unknown_before, way_back
 
 
@@ -161,7 +161,7 @@ def _needs_nothing(
     upgrade = course.upgrade
     target = way_back(node, upgrade, course.irreversible) if course.rolling_back else upgrade.goal
     if target is None:
-        unknown = unknown_before(node, upgrade, course.irreversible)
+        unknown = unknown_before(policy, node, upgrade, course.irreversible)
         if unknown and not _superseded(snapshot, policy, node.name, course):
             remedy = "upgrade it to the one it should have"
             return NodeProgress("blocked", f"its earlier {unknown[0]} is not known; {remedy}")
@@ -239,11 +239,11 @@ def _superseded(snapshot: Snapshot, policy: Policy, name: str, course: _Course) 
         return None
     # What follows finds the changes that were made without gpurefit: by hand, or with a new image.
     goal = course.upgrade.goal
-    last = next((entry for entry in reversed(node.history) if changed(entry, goal)), None)
-    ours = last and course.upgrade.made(last) and last.outcome == Outcome.UPGRADED and last.target
     joined_later = node.created_at and node.created_at > course.precedence.asked_at
     for part, wanted in goal.versions.items():
-        present, left_at = version_of(policy, node, part), Goal(ours or "").versions.get(part)
+        last = next(reversed(course.precedence.standing(node, part)), None)
+        ours = last and course.upgrade.made(last) and last.outcome == Outcome.UPGRADED
+        present, left_at = version_of(policy, node, part), last.sets[part] if last and ours else None
         if present is None or is_version(part, present, wanted):
             continue
         if left_at and not is_version(part, present, left_at):

@@ -5,9 +5,11 @@ from collections.abc import Collection
 from models import keys
 from models.cluster.node import Node
 from models.goal import DRAIN, RELEASE, Goal
-from models.upgrade import UpgradeRecord, UpgradeSpec
+from models.history import reaches_back_to
+from models.policy import Policy
+from models.upgrade import UpgradeRecord, UpgradeSpec, attempt_at
 from scheduler.claims.membership import Membership, entries_for
-from scheduler.fleet.versions import is_version
+from scheduler.fleet.versions import has_reached, is_version
 from scheduler.rollout.precedence import changed
 
 
@@ -31,8 +33,12 @@ def way_back(node: Node, spec: UpgradeSpec | Membership, irreversible: Collectio
     return Goal.of({name: earlier[name] for name in names}) or None
 
 
-def unknown_before(node: Node, spec: Membership, irreversible: Collection[str]) -> list[str]:
+def unknown_before(policy: Policy, node: Node, spec: Membership, irreversible: Collection[str]) -> list[str]:
     """What the rollout may have changed on the node, without knowing the version that it replaced."""
     entries = [entry for entry in entries_for(node, spec) if changed(entry, spec.goal)]
     names = (name for name in spec.goal.versions if name not in irreversible)
+    since = reaches_back_to(node.history)
+    if not entries and since and attempt_at(since) > spec.first_attempt:
+        # Its entry may have been pushed out of the history.
+        return list(names) if has_reached(policy, node, spec.goal) else []
     return [name for name in names if any(name not in entry.before for entry in entries)]
