@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 from temporalio import activity
 
-from activities.base import Activities
+from activities.base import Activities, now
 from activities.node.claim import node_to_work_on
 from models import keys
 from models.cluster.node import Node
 from models.node_change import NodeChange
 from models.steps import MaintenanceSpec, SignedMaintenance
+from scheduler.claims.release import faults_to_repair
 from scheduler.fleet.node_state import is_parked
 
 
@@ -23,10 +24,15 @@ class HoldActivities(Activities):
 
     @activity.defn
     async def unmark_hold(self, spec: SignedMaintenance) -> bool:
-        """Returns whether the node is parked. Then it keeps its mark until it has been validated."""
+        """Returns whether the node is to be validated. Then it keeps its mark until that is done."""
         unmark = NodeChange(annotations={keys.HOLD: None, keys.SLOW: None}, command=spec.command)
-        node = await self._change(spec, lambda node: None if is_parked(node) else unmark)
-        return node is not None and is_parked(node)
+        node = await self._change(spec, lambda node: None if self._needs_validation(node) else unmark)
+        return node is not None and self._needs_validation(node)
+
+    def _needs_validation(self, node: Node) -> bool:
+        return is_parked(node) and not faults_to_repair(
+            self.cluster.snapshot, self.cluster.policy, node, now()
+        )
 
     async def _change(
         self, spec: MaintenanceSpec, decide: Callable[[Node], NodeChange | None]

@@ -14,6 +14,7 @@ from models.values import plain_line
 from scheduler.claims.marks import CLAIM_MARKS, back_in_service, incident_marks, operands_back, out_since
 from scheduler.common.text import digest
 from scheduler.fleet.gates import repairs_enforced
+from scheduler.fleet.node_state import awaits_repair
 from scheduler.fleet.quarantine import quarantine_resumed, ticket_under_claim
 from scheduler.remediation.health import due_faults
 from scheduler.remediation.ladder import with_faults
@@ -30,6 +31,11 @@ def may_return(node: Node | None, request: Release) -> bool:
     if node is None or node.uid != request.ticket.claim.uid or request.outcome == Outcome.QUARANTINED:
         return False
     return not node.changed or (request.validated is not None and request.validated.boot_id == node.boot_id)
+
+
+def faults_to_repair(snapshot: Snapshot, policy: Policy, node: Node, now: datetime) -> list[Finding]:
+    """Why a release leaves a node to the repair that it awaits. Validating it now would quarantine it."""
+    return _faults_left(snapshot, policy, node, Outcome.RELEASED, now) if awaits_repair(node) else []
 
 
 def decide_release(
@@ -95,6 +101,8 @@ def decide_release(
         marks |= incident_marks(node, fresh) | {keys.CHANGED: None if may_return(node, request) else "true"}
         if outcome == Outcome.RELEASED:
             marks |= dict.fromkeys([keys.HOLD, keys.QUARANTINE])
+            reason = "; ".join(filter(None, [reason, f"it stays cordoned for a repair: {fresh.summary}"]))
+            marks |= _history(node, request, outcome, reason, now)
         return operands_back(node, {keys.STATE: State.FAULTY}, marks)
     return back_in_service(node, marks)
 

@@ -192,6 +192,18 @@ def test_a_place_that_comes_free_is_asked_for_by_one_of_the_waiting_repairs(lab,
     assert len(asked) == len(nodes)
 
 
+@pytest.mark.lab(nodes=2)
+def test_the_release_of_a_node_that_awaits_its_repair_ends_only_the_hold(lab, sre):
+    lab.set_policy(remediation=NO_BREAKER | {"approval": True})
+    report(lab, N0, "AMDGPUHwsHang")
+    sre.until_state(N0, "awaiting-approval")
+    sre("node", "hold", N0, "--wait")
+    assert "stays cordoned for its repair" in sre("node", "release", N0, "--wait").stderr
+    assert (sre.state(N0), sre.note(N0, "hold")) == ("awaiting-approval", "")
+    sre("node", "approve", N0)
+    lab.wait_for(lambda: outcomes(sre, N0)[-1:] == ["repaired"] and not sre.cordoned(), "the repair")
+
+
 @pytest.mark.lab(nodes=3)
 def test_a_fault_in_an_upgrade_is_handed_to_a_repair_without_an_uncordon(lab, sre):
     lab.set_policy(budget={"maxUnavailable": 2}, upgrade={"waitForSkipped": "5m"})

@@ -82,6 +82,8 @@ def test_a_release_that_meets_a_new_fault_still_ends_the_hold_and_the_quarantine
     found = claimed(found, "maintenance", "released", "", fault="KernelDeadlock")
     assert (found.state, found.unschedulable, found.hold) == ("faulty", True, None)
     assert keys.QUARANTINE not in found.annotations
+    assert found.history[-1].reason == "it stays cordoned for a repair: KernelDeadlock"
+    assert len({each.token for each in found.history}) == len(found.history)
     repaired = claimed(found, "repair", "repaired", "")
     assert (repaired.state, repaired.unschedulable) == (None, False)
 
