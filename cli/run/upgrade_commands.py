@@ -17,6 +17,7 @@ from models.ledger import Ledger
 from models.upgrade import Command, UpgradeRecord
 from scheduler.claims.membership import members
 from scheduler.common.text import counted, some
+from scheduler.fleet.gates import rollouts_halted
 from scheduler.reports.rollout import upgrade_to_report
 from scheduler.rollout.admission import (
     REOPENING,
@@ -64,6 +65,8 @@ async def give_command(
         else:
             if order == "approve":
                 _check_approval(cluster, name, plan)
+            if caveat := _caveat(cluster, before, order):
+                note(f"warning: {caveat}")
             await client.upgrade(name).command(order)
 
         def obeyed() -> bool:
@@ -77,6 +80,14 @@ async def give_command(
                 ending = await attach(whole, name, Format.TEXT, until_idle=order == "pause")
             if order not in ("pause", "abort"):
                 exit_unless_well(ending, strict, releasing=order in REOPENING)
+
+
+def _caveat(cluster: Cluster, record: UpgradeRecord, order: Command) -> str | None:
+    if order == "resume" and (halt := rollouts_halted(cluster.policy, cluster.ledger.cached)):
+        return f"no node starts yet: {halt}"
+    if order == "promote" and record.in_canary:
+        return "its nodes will wait for no canary and no soak, even if none has run yet"
+    return None
 
 
 def _check_approval(cluster: Cluster, name: str, plan: str | None) -> None:

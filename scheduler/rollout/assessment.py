@@ -221,6 +221,7 @@ class _Assessment:
             self._proceed(at_most=stage.places)
         elif stage.soaked_at is None:
             self._hold("canary", "; ".join(filter(None, ["waiting for the canary", stage.obstacle])))
+            self.rollout.open_ended = bool(stage.obstacle)
         elif stage.sickness:
             self._pause(stage.sickness)
         elif (soak := soak_stage(self.policy, self.record, stage, self.now)).concerns:

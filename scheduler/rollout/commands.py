@@ -102,6 +102,9 @@ def obeyed(
     signed = (signature or Signature()).on(command, given_at)
     record = record.with_command(signed)
     match command:
+        case "pause" if record.paused and record.paused_itself:
+            # Its own cause still needs an answer.
+            pass
         case "pause":
             record = record.with_pause(
                 f"paused by a person{signed.words if signed.reason else ''}", given_at, itself=False

@@ -36,7 +36,7 @@ def left_by_abort(rollout: Rollout) -> str:
         if target.reached not in (None, target.before)
     ]
     if active := rollout.nodes["active"].keys():
-        left.append(f"{some(active)} will be released once the cluster accepts the write")
+        left.append(f"it ended without waiting for the cluster to accept the release of {some(active)}")
     return "; ".join([ABORTED, *left])
 
 

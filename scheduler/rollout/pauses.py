@@ -4,6 +4,7 @@ from models.ledger import Ledger
 from models.policy import Policy
 from models.snapshot import Snapshot
 from models.values import share_of
+from scheduler.claims.admission import in_line_for_repair
 from scheduler.claims.budget import Budget
 from scheduler.fleet.gates import benchmark_refusal, version_refusal
 from scheduler.fleet.node_state import is_quarantined
@@ -26,6 +27,7 @@ def quarantines_fill_budget(
     if ledger.claims or not left:
         return None
     budget = Budget(snapshot, policy, ledger, rollout.record.spec)
+    budget = budget.after_returning(in_line_for_repair(snapshot, policy, ledger, budget.unavailable))
     quarantined = sorted(name for name in budget.unavailable if is_quarantined(snapshot.nodes[name]))
     if not quarantined or not all(budget.refusal([name], "upgrade") for name in left):
         return None

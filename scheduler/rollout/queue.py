@@ -15,6 +15,7 @@ from models.snapshot import Snapshot
 from models.upgrade import UpgradeRecord
 from models.values import format_duration
 from scheduler.benchmarks.soak import soak_length
+from scheduler.claims.admission import in_line_for_repair
 from scheduler.claims.benchmarking import measures_changes, team_size
 from scheduler.claims.budget import Budget
 from scheduler.drain.blocker import Blocker, in_force
@@ -47,7 +48,7 @@ class CandidateQueue:
     """The policy, without its windows and freezes if the upgrade is urgent."""
     budget: Budget
     at_rest: Budget
-    """The budget as it will be once the claimed and the quarantined candidates are back."""
+    """The budget as it will be once the claims and repairs are over, and quarantined candidates are back."""
     what_if: WhatIf
     what_if_later: WhatIf
     """Trials like `what_if`'s, in which the nodes that are claimed now are back in service."""
@@ -84,7 +85,8 @@ class CandidateQueue:
         self.opens_at = opens_at(snapshot, policy, record, pending)
         self.quarantined = [candidate_of(snapshot, policy, (name,)) for name in sorted(retaken)]
         self.budget = Budget(snapshot, policy, ledger, record.spec)
-        self.at_rest = self.budget.after_returning([*ledger.claims, *retaken])
+        self._repairs = in_line_for_repair(snapshot, policy, ledger, self.budget.unavailable)
+        self.at_rest = self.budget.after_returning([*ledger.claims, *retaken, *self._repairs])
         self.what_if = WhatIf(snapshot, policy, ledger.claims)
         self.what_if_later = (
             WhatIf(snapshot, policy, returning=ledger.claims) if ledger.claims else self.what_if
@@ -124,7 +126,7 @@ class CandidateQueue:
         other = copy.copy(self)
         other.now, other.ledger = now, self.ledger.model_copy(update={"claims": claims})
         started = {node for candidate in chosen for node in candidate.nodes} - split_off
-        other.budget = self.budget.after_returning(started.union(self.ledger.claims))
+        other.budget = self.budget.after_returning(started.union(self.ledger.claims, self._repairs))
         other.budget.take(claims)
         other.closed = (self.closed - started) | split_off
         # A blocker that names no end, such as a PDB whose replica is restarting, is taken to pass soon.

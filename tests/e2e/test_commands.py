@@ -17,7 +17,7 @@ def test_the_canary_soaks_until_it_is_promoted(lab, sre):
     sre.start(canary={"nodes": 1, "soak": "1h"})
     lab.wait_for(lambda: sre.query("upgrade/q1")["phase"] == "soaking", "the soak")
     assert sre.drivers().count(lab.new) == 1
-    sre("upgrade", "promote", "q1", "--wait")
+    assert "will wait for no canary" in sre("upgrade", "promote", "q1", "--wait").stderr
     assert sre.drivers() == [lab.new] * 4
 
 

@@ -51,7 +51,7 @@ def test_a_refused_release_blocks_neither_abort_nor_the_sweeper(lab, sre):
     for node in (N0, N1):
         lab.temporal("workflow", "terminate", "-w", f"upgrade/q1/{node}")
     sre("upgrade", "abort")
-    assert f"{N0} will be released once" in sre.result()["reason"]
+    assert f"to accept the release of {N0}" in sre.result()["reason"]
     assert sre.cordoned() == [N0]
     until_stalled(lab, sre, N0)
     assert "still holds" in sre("upgrade", "forget", "q1", exits=2).stderr

@@ -93,6 +93,38 @@ def test_a_canary_that_is_kept_for_another_rollout_does_not_soak_and_a_refusal_t
         "waiting for the canary; a cannot return: a webhook refuses",
         [],
     )
+    assert stalled.open_ended
+
+
+def test_a_persons_pause_leaves_the_cause_of_a_rollouts_own():
+    paused = record().with_pause("the canary failed: a", NOW, itself=True)
+    ledger = Ledger(upgrades={"q1": paused})
+    after = apply_commands(snapshot_of(old("a")), POLICY, ledger, "q1", ["pause"], NOW + HOUR).upgrades["q1"]
+    assert (after.paused, after.paused_itself, len(after.commands)) == ("the canary failed: a", True, 1)
+
+
+def out_for(name, state, **annotations):
+    return node(name, labels={LABEL: OLD, keys.STATE: state}, annotations=annotations, cordoned=True)
+
+
+@pytest.mark.parametrize(
+    ("others", "mode", "kind"),
+    [
+        ([out_for(name, "faulty") for name in "xyz"], "enforce", "waiting"),
+        ([out_for("x", "quarantined"), *(out_for(name, "faulty") for name in "yz")], "enforce", "waiting"),
+        ([out_for(name, "faulty") for name in "xyz"], "observe", "blocked"),
+        ([out_for(name, "faulty", **{keys.HOLD: "mine"}) for name in "xyz"], "enforce", "blocked"),
+        ([out_for(name, "awaiting-approval") for name in "xyz"], "enforce", "blocked"),
+    ],
+)
+def test_a_rollout_outwaits_the_repairs_in_its_budget_unless_they_need_a_person(others, mode, kind):
+    rules = Policy.model_validate(
+        {"mode": "enforce", "budget": {"maxUnavailable": 2}, "remediation": {"mode": mode}}
+    )
+    upgrade = record(nodes=["a"]).model_copy(update={"stalled_since": NOW})
+    rollout = assess(snapshot_of(old("a"), *others), rules, Ledger(), upgrade, NOW + 48 * HOUR)
+    assert (list(rollout.nodes[kind]), rollout.start) == (["a"], [])
+    assert rollout.phase == ("running" if kind == "waiting" else "incomplete")
 
 
 def test_a_canary_that_loses_a_gpu_pauses_the_rollout():
