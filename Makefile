@@ -68,8 +68,8 @@ bench: install
 	$(BIN)/python -m benchmarks.gangs
 	$(BIN)/python -m benchmarks.upgrade --work 5 --beside-release 3
 	$(BIN)/python -m benchmarks.upgrade --work 30
-	$(BIN)/python -m benchmarks.upgrade --nodes 100 --workers 3
-	$(BIN)/python -m benchmarks.upgrade --nodes 100 --workers 3 --kill-after 15
+	$(BIN)/python -m benchmarks.upgrade --nodes 100 --workers 3 --small
+	$(BIN)/python -m benchmarks.upgrade --nodes 100 --workers 3 --small --kill-after 15
 	$(BIN)/python -m benchmarks.upgrade --nodes 5000 --parallel 40 --pods 3 --kill-after 180 --restart --abort-after 330
 	$(BIN)/python -m benchmarks.fault_to_cordon --nodes 200 --faults 40 --burst 50 --beside-release 3
 	$(BIN)/python -m benchmarks.live_page
