@@ -30,7 +30,8 @@ class Sabotage(worker.ActivityInboundInterceptor):
             earlier.append((contextvars.copy_context(), input))
             raise_zombies(earlier[-12:], after=0.5)
             return result
-        print(f"\nsabotaged {info.activity_type}", flush=True)
+        # One write, because print writes the line's end apart and the log's thread can get in between.
+        sys.stdout.write(f"\nsabotaged {info.activity_type}\n")
         raise ConnectionError("the reply was lost")
 
 
