@@ -138,6 +138,18 @@ def test_stop_freezes_a_node_past_its_deadline_and_go_thaws_it(lab, sre):
     assert sre.result()["phase"] == "completed"
 
 
+@pytest.mark.lab(nodes=2)
+def test_resume_warns_only_while_the_engine_is_stopped(lab, sre):
+    sre.start(canary={"nodes": 1, "soak": "1h"})
+    lab.wait_for(lambda: sre.query("upgrade/q1")["phase"] == "soaking", "the soak")
+    sre("upgrade", "pause", "q1")
+    assert "warning" not in sre("upgrade", "resume", "q1").stderr
+    sre("upgrade", "pause", "q1")
+    sre("stop", "--reason", "incident 7")
+    warned = sre("upgrade", "resume", "q1").stderr
+    assert "warning: no node starts yet: the engine is stopped (incident 7)" in warned
+
+
 @pytest.mark.lab(nodes=1)
 def test_ctrl_c_detaches_and_says_so(lab, sre, tmp_path):
     (tmp_path / "spec.yaml").write_text(f"name: q1\nversion: {NEW}\n")
