@@ -12,11 +12,13 @@ from activities.drivers.probe import loaded_module
 from activities.errors import Abandoned, Failed
 from activities.host.task import NotStarted
 from activities.node.change import begin_change, unchanged_if_nothing_runs
+from models.goal import DRIVER
 from models.history import State
 from models.steps import InstallStep, Step, Validated
 from models.values import VERSION_PATTERN
 from scheduler.claims.holding import install_refusal
 from scheduler.operators.preflight import node_refusal
+from scheduler.rollout.progress import found_superseded
 
 
 class InstallActivities(Activities):
@@ -35,6 +37,11 @@ class InstallActivities(Activities):
             module = await loaded_module(claimed, node)
             versions = [module] if module and module != step.version else []
         version = step.version if step.version in versions else next(reversed(versions), None)
+        policy, ledger, upgrade = self.cluster.policy, self.cluster.ledger.cached, claimed.claim.upgrade
+        other = {DRIVER: version} if version and version != step.version else {}
+        if other and (reason := found_superseded(policy, ledger, upgrade, node, other)):
+            # The node does not show this version, so a skipped one would be taken again and again.
+            raise Abandoned(reason)
         return Validated(boot_id=node.boot_id, version=version)
 
     @activity.defn

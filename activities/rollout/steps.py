@@ -30,6 +30,7 @@ from scheduler.claims.holding import install_refusal
 from scheduler.claims.task_pods import takes_another_pod
 from scheduler.fleet.versions import is_version, reboot_not_needed, to_read, version_of
 from scheduler.rollout.changes import lacking_steps
+from scheduler.rollout.progress import found_superseded
 
 _FOUND = 'command -v "$1" >/dev/null || { echo "the host has no $1 that can be run" >&2; exit 1; }'
 _BETWEEN_READINGS = timedelta(seconds=5)
@@ -50,6 +51,9 @@ class StepActivities(Activities):
             node = await claimed.current()
             spared = reboot_not_needed(node, record.spec.only_if, record.asked_at, record.due_at)
             return Inspection(reboot_not_needed=None if node.changed else spared)
+        node, ledger = await claimed.current(), self.cluster.ledger.cached
+        if reason := found_superseded(self.cluster.policy, ledger, claimed.claim.upgrade, node, versions):
+            raise Withdrawn(reason)
         for name in goal.steps:
             _definition(claimed, name)
         undoing = bool(record and record.rolling_back and goal != record.spec.goal)

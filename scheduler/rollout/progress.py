@@ -1,5 +1,6 @@
 """Where each node stands in an upgrade, judged from the node and the ledger alone."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -116,6 +117,15 @@ def changeable(snapshot: Snapshot, policy: Policy, ledger: Ledger, record: Upgra
     return {name: node for (name, node), reason in zip(nodes.items(), reasons, strict=True) if not reason}
 
 
+def found_superseded(
+    policy: Policy, ledger: Ledger, upgrade: str | None, node: Node, found: Mapping[str, str]
+) -> str | None:
+    """Why a claimed node is left alone after all. The versions `found` on it are newer than any it shows."""
+    record = ledger.upgrades.get(upgrade or "")
+    reason = record and _changed_by_others(policy, node, _Course.of(ledger, record), found)
+    return f"left alone: {reason}" if reason else None
+
+
 @remembered
 def _progress_unclaimed(snapshot: Snapshot, policy: Policy, name: str, course: _Course) -> NodeProgress:
     node = snapshot.get(Node, name)
@@ -161,8 +171,9 @@ def _needs_nothing(
     upgrade = course.upgrade
     target = way_back(node, upgrade, course.irreversible) if course.rolling_back else upgrade.goal
     if target is None:
-        unknown = unknown_before(policy, node, upgrade, course.irreversible)
-        if unknown and not _superseded(snapshot, policy, node.name, course):
+        if unknown := unknown_before(policy, node, upgrade, course.irreversible):
+            if later := _superseded(snapshot, policy, node.name, course):
+                return NodeProgress("done", f"left alone: {later}")
             remedy = "upgrade it to the one it should have"
             return NodeProgress("blocked", f"its earlier {unknown[0]} is not known; {remedy}")
         stays = way_back(node, upgrade, ())
@@ -233,17 +244,20 @@ def _outcome(node: Node, course: _Course) -> NodeProgress | None:
 def _superseded(snapshot: Snapshot, policy: Policy, name: str, course: _Course) -> str | None:
     node = snapshot.get(Node, name)
     assert node
-    if reason := course.precedence.superseded(policy, node):
-        return reason
+    return course.precedence.superseded(policy, node) or _changed_by_others(policy, node, course, {})
+
+
+def _changed_by_others(policy: Policy, node: Node, course: _Course, found: Mapping[str, str]) -> str | None:
+    """Finds the changes that were made without gpurefit: by hand, or with a new image."""
     if not course.repeated or node.changed:
         return None
-    # What follows finds the changes that were made without gpurefit: by hand, or with a new image.
     goal = course.upgrade.goal
     joined_later = node.created_at and node.created_at > course.precedence.asked_at
     for part, wanted in goal.versions.items():
         last = next(reversed(course.precedence.standing(node, part)), None)
         ours = last and course.upgrade.made(last) and last.outcome == Outcome.UPGRADED
-        present, left_at = version_of(policy, node, part), last.sets[part] if last and ours else None
+        present = found.get(part) or version_of(policy, node, part)
+        left_at = last.sets[part] if last and ours else None
         if present is None or is_version(part, present, wanted):
             continue
         if left_at and not is_version(part, present, left_at):

@@ -9,7 +9,7 @@ from models.history import reaches_back_to
 from models.policy import Policy
 from models.upgrade import UpgradeRecord, UpgradeSpec, attempt_at
 from scheduler.claims.membership import Membership, entries_for
-from scheduler.fleet.versions import has_reached, is_version
+from scheduler.fleet.versions import is_version, version_of
 from scheduler.rollout.precedence import changed
 
 
@@ -40,5 +40,6 @@ def unknown_before(policy: Policy, node: Node, spec: Membership, irreversible: C
     since = reaches_back_to(node.history)
     if not entries and since and attempt_at(since) > spec.first_attempt:
         # Its entry may have been pushed out of the history.
-        return list(names) if has_reached(policy, node, spec.goal) else []
+        wanted = spec.goal.versions
+        return [name for name in names if is_version(name, version_of(policy, node, name), wanted[name])]
     return [name for name in names if any(name not in entry.before for entry in entries)]

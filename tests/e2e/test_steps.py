@@ -149,3 +149,18 @@ def test_an_abort_between_steps_names_only_what_the_node_got(lab, sre):
     sre.result()
     sre("rollout", "rollback", "--wait")
     assert (sre.versions("kernel"), sre.drivers(), sre.cordoned()) == ([OLD_KERNEL], [OLD], [])
+
+
+@pytest.mark.lab(nodes=2)
+@pytest.mark.parametrize("step", [FIRMWARE, {"name": "nic", "version": "2.0"}], ids=lambda step: step["name"])
+def test_a_rollback_leaves_a_change_by_hand_that_only_a_fresh_reading_shows(lab, sre, step):
+    lab.set_policy(steps={"nic": NIC})
+    key = f"lab/{step['name']}-version"
+    for node in (N0, N1):
+        lab.annotate(node, {key: "1.0"})
+    sre.roll_out("--wait", version=NEW, steps=[step])
+    lab.annotate(N0, {key: "99.0"})
+    told = sre("rollout", "rollback", "q1", "--wait").stdout
+    assert f"left alone: someone has since taken it to {step['name']}=99.0" in told
+    assert (sre.versions(step["name"]), sre.drivers()) == (["99.0", "1.0"], [NEW, OLD])
+    assert sre.times_out_of_service(N0) == 1

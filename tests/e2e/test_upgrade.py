@@ -121,6 +121,20 @@ def test_a_node_without_a_version_label_is_asked_before_it_is_cordoned(lab, sre)
     assert sre.json("node", "history", N0)["history"][-1]["previous"] == OLD
 
 
+@pytest.mark.lab(nodes=1)
+def test_a_rollback_leaves_a_driver_from_elsewhere_on_a_node_without_a_version_label(lab, sre):
+    lab.set_policy(driver={"versionLabels": [], "allowedVersions": ["5*"]})
+    sre.start("--wait")
+    # An upgrade of which no trace is left stands for a change by hand.
+    history = sre.note(N0, "history")
+    sre.start("--wait", name="q2", version="580.82.07")
+    sre("upgrade", "forget", "q2")
+    lab.annotate(N0, {"gpurefit/history": history})
+    done = sre("upgrade", "rollback", "q1", "--wait", exits=1)
+    assert "left alone: someone has since taken it to 580.82.07" in done.stdout
+    assert (sre.drivers(), sre.boots(N0), sre.cordoned()) == (["580.82.07"], 2, [])
+
+
 @on_host_and_long_on_operators
 def test_the_spec_tightens_the_budget_and_names_the_first_nodes(lab, sre):
     lab.set_policy(budget={"maxUnavailable": "100%"})

@@ -5,6 +5,7 @@ import pytest
 from models import keys
 from models.goal import Goal
 from models.history import CHANGES_KEPT, KEPT, Outcome, append_history, read_history
+from models.readings import Reading, write_readings
 from scheduler.rollout.progress import NodeProgress, node_progress
 from tests.builders import NOW, snapshot_of
 from tests.scheduler.claim_scenes import HOUR, NEW, NEWER, OLD, at_version, entry, ledger_of, upgrade
@@ -111,3 +112,23 @@ def test_a_history_keeps_its_last_claims_and_its_last_changes_and_no_more():
 )
 def test_a_way_back_that_may_have_been_pushed_out_is_no_success(version, reboots, kind):
     assert rolling_back(at_version("a", version, *REBOOTS[:reboots])).kind == kind
+
+
+@pytest.mark.parametrize("firmware", [None, "3"])
+def test_a_lost_way_back_shows_while_any_part_is_still_the_upgrades(firmware):
+    both = upgrade(at=NOW - 3 * HOUR, spec={"steps": [{"name": "firmware", "version": "2"}]})
+    found = at_version("a", NEW, *REBOOTS[:KEPT])
+    if firmware:
+        reading = Reading(at=NOW, boot_id="an earlier one", version=firmware)
+        found = at_version(
+            "a", NEW, *REBOOTS[:KEPT], annotations={keys.READINGS: write_readings({"firmware": reading})}
+        )
+    assert rolling_back(found, first=both) == NodeProgress(
+        "blocked", "its earlier driver is not known; upgrade it to the one it should have"
+    )
+
+
+def test_a_lost_way_back_behind_a_later_upgrade_names_that_upgrade():
+    later = upgrade("q3", NEW, at=NOW - HOUR, ended="completed")
+    found = at_version("a", NEW, *REBOOTS[:KEPT], entry(later, previous=NEWER))
+    assert rolling_back(found, later).reason == f"left alone: upgrade/q3/a has since taken it to {NEW}"
