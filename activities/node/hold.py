@@ -10,8 +10,7 @@ from models import keys
 from models.cluster.node import Node
 from models.node_change import NodeChange
 from models.steps import MaintenanceSpec, SignedMaintenance
-from scheduler.claims.release import faults_to_repair
-from scheduler.fleet.node_state import is_parked
+from scheduler.claims.release import needs_validation
 
 
 class HoldActivities(Activities):
@@ -30,9 +29,7 @@ class HoldActivities(Activities):
         return node is not None and self._needs_validation(node)
 
     def _needs_validation(self, node: Node) -> bool:
-        return is_parked(node) and not faults_to_repair(
-            self.cluster.snapshot, self.cluster.policy, node, now()
-        )
+        return needs_validation(self.cluster.snapshot, self.cluster.policy, node, now())
 
     async def _change(
         self, spec: MaintenanceSpec, decide: Callable[[Node], NodeChange | None]

@@ -16,7 +16,7 @@ from models.cluster.node import Node
 from models.document import InputError, validate
 from models.steps import MaintenanceSpec, NodeStatus
 from scheduler.claims.admission import gpu_node
-from scheduler.claims.release import faults_to_repair
+from scheduler.claims.release import release_warning
 from scheduler.fleet.windows import window_refusal
 
 
@@ -35,9 +35,9 @@ async def maintain(name: str, action: str, reason: str, wait: bool) -> None:
         ):
             note(f"warning: drain {drain} holds {node.name}, and someone may be at work on its machines")
         if action == "release" and (
-            faults := faults_to_repair(cluster.snapshot, cluster.policy, node, datetime.now(UTC))
+            warning := release_warning(cluster.snapshot, cluster.policy, node, datetime.now(UTC))
         ):
-            note(f"warning: {name} stays cordoned for its repair, because it still has {faults[0].name}")
+            note(f"warning: {warning}")
         async with open_temporal(cluster) as temporal:
             client = Client(temporal, await sign(cluster.api, reason))
             if action == "release":

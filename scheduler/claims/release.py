@@ -14,7 +14,7 @@ from models.values import plain_line
 from scheduler.claims.marks import CLAIM_MARKS, back_in_service, incident_marks, operands_back, out_since
 from scheduler.common.text import digest
 from scheduler.fleet.gates import repairs_enforced
-from scheduler.fleet.node_state import awaits_repair
+from scheduler.fleet.node_state import awaits_repair, is_parked
 from scheduler.fleet.quarantine import quarantine_resumed, ticket_under_claim
 from scheduler.remediation.health import due_faults
 from scheduler.remediation.ladder import with_faults
@@ -36,6 +36,21 @@ def may_return(node: Node | None, request: Release) -> bool:
 def faults_to_repair(snapshot: Snapshot, policy: Policy, node: Node, now: datetime) -> list[Finding]:
     """Why a release leaves a node to the repair that it awaits. Validating it now would quarantine it."""
     return _faults_left(snapshot, policy, node, Outcome.RELEASED, now) if awaits_repair(node) else []
+
+
+def needs_validation(snapshot: Snapshot, policy: Policy, node: Node, now: datetime) -> bool:
+    return is_parked(node) and not faults_to_repair(snapshot, policy, node, now)
+
+
+def release_warning(snapshot: Snapshot, policy: Policy, node: Node, now: datetime) -> str | None:
+    """What a person should know before they release a node that has a fault."""
+    faults = _faults_left(snapshot, policy, node, Outcome.RELEASED, now)
+    if faults and awaits_repair(node):
+        return f"{node.name} stays cordoned for its repair, because it still has {faults[0].name}"
+    if faults and is_parked(node):
+        remedy = f"`gpurefit node remediate {node.name}` repairs it"
+        return f"{node.name} fails its validation for as long as it has {faults[0].name}; {remedy}"
+    return None
 
 
 def decide_release(

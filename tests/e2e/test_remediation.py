@@ -204,6 +204,18 @@ def test_the_release_of_a_node_that_awaits_its_repair_ends_only_the_hold(lab, sr
     lab.wait_for(lambda: outcomes(sre, N0)[-1:] == ["repaired"] and not sre.cordoned(), "the repair")
 
 
+@pytest.mark.lab(nodes=2)
+def test_the_release_of_a_held_node_with_a_fault_names_the_way_out(lab, sre):
+    lab.set_policy(remediation=NO_BREAKER)
+    sre("node", "hold", N0, "--wait")
+    report(lab, N0, "AMDGPUHwsHang")
+    refused = sre("node", "release", N0, "--wait", exits=1).stderr
+    assert f"as long as it has AMDGPUHwsHang; `gpurefit node remediate {N0}` repairs it" in refused
+    sre("node", "remediate", N0, "--wait")
+    assert "warning" not in sre("node", "release", N0, "--wait").stderr
+    assert sre.cordoned() == []
+
+
 @pytest.mark.lab(nodes=3)
 def test_a_fault_in_an_upgrade_is_handed_to_a_repair_without_an_uncordon(lab, sre):
     lab.set_policy(budget={"maxUnavailable": 2}, upgrade={"waitForSkipped": "5m"})
