@@ -20,9 +20,9 @@ class NodeMaintenance(NodeWorkflow):
         hold = SignedMaintenance(**dict(spec), command=command if command.by else None)
 
         if spec.action == "hold" and not await call(HoldActivities.mark_hold, hold):
-            return self.settled(spec, Outcome.HELD, "it stays cordoned when its present owner is done")
+            return self.settled(spec, Outcome.HELD, "it stays cordoned after any repair or upgrade")
         if spec.action == "release" and not await call(HoldActivities.unmark_hold, hold):
-            return self.settled(spec, Outcome.RELEASED, "it is neither held nor quarantined now")
+            return self.settled(spec, Outcome.RELEASED, "it is not held now; any repair keeps its cordon")
 
         async with self.holding(await self.claim(spec.node, "maintenance", action=spec.action), command):
             match spec.action:

@@ -64,6 +64,7 @@ async def approve(name: str, wait: bool, reason: str = "") -> None:
                 return latest is None or latest.state != node.state
 
             await until_taken_up(cluster, repair.workflow, moved_on, wait=wait)
-            say(f"Approved; the repair of {name} goes on.")
+            when = f" after `gpurefit node release {name}`" if node.hold else ""
+            say(f"Approved; the repair of {name} goes on{when}.")
             if wait:
                 await follow_node(cluster, repair.workflow, name)

@@ -224,7 +224,7 @@ def _summary(kind: _Kind) -> str:
     """Counts by reason, which stay short in a fleet of any size."""
     counts = sorted(kind.refusals.items(), key=lambda each: (-each[1], each[0]))[:3]
     if kind.fitting:
-        counts.append(("are being drained or filled by the other evicted pods", len(kind.fitting)))
+        counts.append(("would be drained or filled by the other evicted pods", len(kind.fitting)))
     return (
         f" (of the nodes in service, {', '.join(f'{count} {why}' for why, count in counts)})"
         if counts

@@ -105,8 +105,8 @@ def reopening_refusal(
     later = superseded(snapshot, policy, ledger, reopened)
     if reopened.rolling_back and later and not any(target_version(each, reopened) for each in nodes.values()):
         return (
-            f"nothing is left to roll back: the {' or '.join(spec.goal.versions)} of {some(later)} was "
-            f"changed after upgrade {spec.name} ({min(later)}: {later[min(later)]}); {remedy}"
+            f"nothing is left to roll back: upgrade {spec.name} leaves {some(later)} alone "
+            f"({min(later)}: {later[min(later)]}); {remedy}"
         )
     return None
 

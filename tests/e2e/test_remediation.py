@@ -205,6 +205,17 @@ def test_the_release_of_a_node_that_awaits_its_repair_ends_only_the_hold(lab, sr
 
 
 @pytest.mark.lab(nodes=2)
+def test_the_approval_of_a_held_nodes_repair_says_that_it_awaits_the_release(lab, sre):
+    lab.set_policy(remediation=NO_BREAKER | {"approval": True})
+    report(lab, N0, "AMDGPUHwsHang")
+    sre.until_state(N0, "awaiting-approval")
+    sre("node", "hold", N0, "--wait")
+    assert f"goes on after `gpurefit node release {N0}`" in sre("node", "approve", N0).stdout
+    sre("node", "release", N0, "--wait")
+    lab.wait_for(lambda: outcomes(sre, N0)[-1:] == ["repaired"] and not sre.cordoned(), "the repair")
+
+
+@pytest.mark.lab(nodes=2)
 def test_the_release_of_a_held_node_with_a_fault_names_the_way_out(lab, sre):
     lab.set_policy(remediation=NO_BREAKER)
     sre("node", "hold", N0, "--wait")
