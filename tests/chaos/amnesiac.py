@@ -2,7 +2,16 @@
 
 import sys
 
-from temporalio import worker
+from temporalio import worker, workflow
+from temporalio.exceptions import FailureError
+
+
+def refuse_local_activity(*arguments, **options):
+    """Without a cache, the SDK drops local activities, and their task times out again and again.
+
+    So brief steps take their second way here. The recorded histories replay the first.
+    """
+    raise FailureError("this worker runs no local activities")
 
 
 def main():
@@ -12,6 +21,7 @@ def main():
         start_worker(self, *arguments, **options | {"max_cached_workflows": 0})
 
     worker.Worker.__init__ = start_without_cache
+    workflow.start_local_activity_method = refuse_local_activity
     sys.argv[1:] = ["worker"]
     from cli.main import main as gpurefit
 
