@@ -37,7 +37,8 @@ def hold_the_drain(lab, sre, start):
     (pod,) = lab.pods()
     start()
     sre.until_state(N0, "draining")
-    return lambda: lab.api.patch(pod_path(pod), {"metadata": {"annotations": {names.WILL_NOT_STOP: None}}})
+    # Disk pressure may have evicted the pod by then, and a delete does not mind that.
+    return lambda: lab.api.delete(pod_path(pod), gracePeriodSeconds="0")
 
 
 def busy(lab):
