@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from datetime import datetime
 from uuid import uuid4
 
 from lab import cluster, crds, names, workflow_runs
@@ -35,6 +36,7 @@ _OPERANDS = {names.DEVICE_PLUGIN, names.EXPORTER, names.DRA_PLUGIN}
 
 def reset(lab: Lab, nodes: int, dra: bool, backend: str = "host") -> None:
     """No worker may be running."""
+    _outwait_held_creates(lab)
     workflow_runs.terminate_running(lab.temporal_address, lab.temporal_namespace)
     # In a namespace of its own, a test does not meet the closed workflows of earlier tests.
     lab.use_temporal_namespace(f"test-{uuid4().hex[:8]}")
@@ -75,6 +77,14 @@ def path_in(collection: str, metadata: dict) -> str:
     group, _, plural = collection.rpartition("/")
     scope = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
     return f"{group}{scope}/{plural}/{metadata['name']}"
+
+
+def _outwait_held_creates(lab: Lab) -> None:
+    """In a kind's first 5 s, the API server holds each create for 2 s, so it can outlive its worker."""
+    for kind in crds.ENGINE_KINDS:
+        if definition := lab.api.find(f"{crds.DEFINITIONS}/{kind.name}"):
+            created = datetime.fromisoformat(definition["metadata"]["creationTimestamp"])
+            time.sleep(max(0, created.timestamp() + 8 - time.time()))
 
 
 def _empty(lab: Lab, collections: tuple[str, ...]) -> int:
