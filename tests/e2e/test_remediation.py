@@ -192,12 +192,16 @@ def test_a_place_that_comes_free_is_asked_for_by_one_of_the_waiting_repairs(lab,
     assert len(asked) == len(nodes)
 
 
-@pytest.mark.lab(nodes=2)
-def test_the_release_of_a_node_that_awaits_its_repair_ends_only_the_hold(lab, sre):
+def hold_a_node_that_awaits_approval(lab, sre):
     lab.set_policy(remediation=NO_BREAKER | {"approval": True})
     report(lab, N0, "AMDGPUHwsHang")
     sre.until_state(N0, "awaiting-approval")
     sre("node", "hold", N0, "--wait")
+
+
+@pytest.mark.lab(nodes=2)
+def test_the_release_of_a_node_that_awaits_its_repair_ends_only_the_hold(lab, sre):
+    hold_a_node_that_awaits_approval(lab, sre)
     assert "stays cordoned for its repair" in sre("node", "release", N0, "--wait").stderr
     assert (sre.state(N0), sre.note(N0, "hold")) == ("awaiting-approval", "")
     sre("node", "approve", N0)
@@ -206,10 +210,7 @@ def test_the_release_of_a_node_that_awaits_its_repair_ends_only_the_hold(lab, sr
 
 @pytest.mark.lab(nodes=2)
 def test_the_approval_of_a_held_nodes_repair_says_that_it_awaits_the_release(lab, sre):
-    lab.set_policy(remediation=NO_BREAKER | {"approval": True})
-    report(lab, N0, "AMDGPUHwsHang")
-    sre.until_state(N0, "awaiting-approval")
-    sre("node", "hold", N0, "--wait")
+    hold_a_node_that_awaits_approval(lab, sre)
     assert f"goes on after `gpurefit node release {N0}`" in sre("node", "approve", N0).stdout
     sre("node", "release", N0, "--wait")
     lab.wait_for(lambda: outcomes(sre, N0)[-1:] == ["repaired"] and not sre.cordoned(), "the repair")
